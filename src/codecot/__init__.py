@@ -1,0 +1,45 @@
+"""Make a language model program as a developer does: reason, draft, write tests, run them, repair.
+
+    import codecot
+
+    program = codecot.load("optimized/best.cog")
+    result = program(prompt=source_of_a_stub)
+
+The names in `__all__` are the public interface. They load on first use, so `codecot score` never imports DSPy.
+"""
+
+import importlib
+import os
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Cognify reports to an outside host, and DSPy and LiteLLM fetch a price list, unless these are set before they load.
+os.environ.setdefault("COGNIFY_TELEMETRY", "false")
+os.environ.setdefault("OTEL_SDK_DISABLED", "true")
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_HOMES = {
+    "CodeCoT": "codecot.pipeline.program",
+    "CodeCoTError": "codecot.errors",
+    "Draft": "codecot.modules.draft",
+    "InputError": "codecot.errors",
+    "Recipe": "codecot.recipe",
+    "Refine": "codecot.modules.refine",
+    "TestWriter": "codecot.modules.test_writer",
+    "connect": "codecot.models.connect",
+    "load": "codecot.optimize.load",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'codecot' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The `codecot` command: one thin file a command."""

@@ -1,0 +1,1 @@
+"""Choosing a model, asking it once, and counting what that costs."""

@@ -1,0 +1,1 @@
+"""The DSPy modules, their adapter and their worked examples."""

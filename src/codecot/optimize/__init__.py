@@ -1,0 +1,1 @@
+"""The search space, the Optuna search, `.cog` files and the Cognify bridge."""

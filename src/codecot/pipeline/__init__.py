@@ -1,0 +1,1 @@
+"""Composes the modules: self-exam, selection, filling stubs and step-wise rewriting."""

@@ -1,0 +1,1 @@
+"""Reads code and tests out of text, by parsing and never by running it."""

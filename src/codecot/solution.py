@@ -1,0 +1,117 @@
+"""The record of how one task was solved. Run folders store it as JSON, so a field is added but never renamed."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Message(Record):
+    role: str
+    content: str
+
+
+class Cost(Record):
+    """What some replies cost when they were first made. `dollars` is None where the model has no known price."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0
+    dollars: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            requests=self.requests + other.requests,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            seconds=self.seconds + other.seconds,
+            dollars=None if self.dollars is None or other.dollars is None else self.dollars + other.dollars,
+        )
+
+    @staticmethod
+    def total(costs: Iterable["Cost"]) -> "Cost":
+        return sum(costs, Cost())
+
+
+class Exchange(Record):
+    """One request as it was sent, and its reply. `key` names the request in the reply store."""
+
+    purpose: str
+    key: str
+    messages: list[Message]
+    temperature: float
+    sample: int
+    reply: str
+    cut_off: bool
+    cost: Cost
+
+
+class Case(Record):
+    """One test that runs on its own. The model wrote it, or it is an example of the task's, or the user's."""
+
+    source: str
+    origin: Literal["generated", "example", "user"] = "generated"
+
+
+class Failure(Record):
+    """Why a version failed one test. `case` indexes the solution's tests."""
+
+    case: int
+    message: str
+    expected: str | None = None
+    actual: str | None = None
+
+
+class Doubt(Record):
+    """A test that is thought to be wrong. `case` indexes the solution's tests."""
+
+    case: int
+    reason: str
+
+
+class Attempt(Record):
+    """One version of the code, and how it did on the tests."""
+
+    kind: Literal["draft", "repair"]
+    exchange: int  # indexes the solution's exchanges
+    parent: int | None = None  # the attempt that a repair started from
+    reasoning: str = ""
+    code: str  # as the model wrote it; empty where the reply held none
+    completion: str  # appended to the task's prompt, it makes the whole program
+    load_error: str | None = None  # it could not even be loaded: no code, a syntax error, a missing import
+    passed: list[int] = []
+    failures: list[Failure] = []
+    undone: str | None = None  # why the guard rejected this repair
+
+
+Verdict = Literal["passed", "failing", "no usable tests", "untested"]
+
+
+class Solution(Record):
+    """The answer to a task with the evidence for it. `verdict` speaks of `tests`, never of hidden tests."""
+
+    code: str  # a whole program that runs on its own
+    verdict: Verdict
+    chosen: int  # indexes the attempts
+    reason: str
+    attempts: list[Attempt]
+    tests: list[Case] = []
+    doubted: list[Doubt] = []
+    exchanges: list[Exchange] = []
+
+    @property
+    def answer(self) -> Attempt:
+        return self.attempts[self.chosen]
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.total(exchange.cost for exchange in self.exchanges)
