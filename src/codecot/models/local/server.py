@@ -1,0 +1,69 @@
+"""The engine's process: llama.cpp's server. Reads its settings from standard input and prints its address.
+
+It runs as a script and imports nothing of ours, so it starts quickly and a crash in native code is its own.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+import xllamacpp
+
+_WARNINGS_ONLY = 2
+
+
+def main() -> None:
+    settings = json.loads(sys.stdin.readline())
+    threading.Thread(target=_end_with, args=(settings["parent"],), daemon=True).start()
+    # The parent reads one line of standard output; whatever llama.cpp prints belongs in the log.
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as report:
+        os.dup2(2, 1)
+        server = xllamacpp.Server(_parameters(settings))
+        print(server.listening_address, file=report)
+    threading.Event().wait()
+
+
+def _end_with(parent: int) -> None:
+    # PR_SET_PDEATHSIG would fire when the starting thread ends, and a pipe stays open in the parent's forks.
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def _parameters(settings: dict[str, Any]) -> Any:
+    parameters = xllamacpp.CommonParams()
+    parameters.model.path = settings["path"]
+    parameters.model_alias = {"local"}  # or replies would carry the path
+    parameters.verbosity = _WARNINGS_ONLY
+
+    parameters.hostnames = ["127.0.0.1"]
+    parameters.port = 0
+    parameters.api_keys = [settings["api_key"]]
+    parameters.ui = False
+    parameters.endpoint_slots = False
+    parameters.cors_origins = ""
+    parameters.cors_origins_explicit = True
+    parameters.cors_credentials = False
+    parameters.timeout_read = parameters.timeout_write = 24 * 3600
+
+    # Only what a request asks for shapes its reply, as with a hosted model.
+    parameters.sampling.top_k = 0
+    parameters.sampling.top_p = 1.0
+    parameters.sampling.min_p = 0.0
+    parameters.sampling.temp = 1.0
+    parameters.sampling.penalty_repeat = 1.0
+    parameters.sampling.user_sampling_config = sum(xllamacpp.common_params_sampling_config)  # over a GGUF's own
+
+    parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
+    parameters.n_parallel = settings["slots"]
+    parameters.n_ctx = settings["context_tokens"] * settings["slots"]
+    parameters.cache_prompt = settings["cache_mib"] > 0
+    parameters.cache_ram_mib = settings["cache_mib"]
+    return parameters
+
+
+if __name__ == "__main__":
+    main()
