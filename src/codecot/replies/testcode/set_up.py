@@ -1,6 +1,7 @@
 """Cuts what ran before a check down to what the check needs."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from codecot.replies.syntax import Function
