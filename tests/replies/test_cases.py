@@ -90,12 +90,12 @@ def test_a_case_carries_the_set_up_it_needs_and_no_other():
         ys = {}
         xs.append(2)
         ys['a'] = Fraction(1, 2)
-        assert f(xs) == 3
+        assert f(xs, 0) == 3
         xs += [4]
         assert f(ys) == 0
         assert f(xs) == 7
     """) == [
-        "xs = [1]\nxs.append(2)\nassert f(xs) == 3",
+        "xs = [1]\nxs.append(2)\nassert f(xs, 0) == 3",
         "from fractions import Fraction\nys = {}\nys['a'] = Fraction(1, 2)\nassert f(ys) == 0",
         "xs = [1]\nxs.append(2)\nxs += [4]\nassert f(xs) == 7",
     ]

@@ -19,7 +19,7 @@ from codecot.replies.testcode.trees import expression, last_name, names_bound, n
 # Modules that tests use without importing them. None shares its name with a class or function of its own.
 _ASSUMED_MODULES = frozenset({"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"})
 _MODULE_UNDER_TEST = re.compile(r"solutions?|main|(your|my)_?\w+")
-_UNUSABLE_NAMES = frozenset({UNKNOWN, "pytest", "self", "input"})
+_UNUSABLE_NAMES = frozenset({UNKNOWN, "pytest", "approx", "raises", "self", "input"})
 
 
 def read_cases(reply: str, entry_point: str, *, cut_off: bool = False) -> list[str]:
@@ -79,6 +79,8 @@ def _aimed_at_candidate(module: list[ast.stmt], entry_point: str) -> Iterator[as
                 return ast.Pass()
             case ast.Assign([ast.Name(defined)], ast.Lambda() | ast.Name() | ast.Attribute()) if defined == name:
                 return ast.Pass()
+            case ast.Import([ast.alias("pytest")]) | ast.ImportFrom("pytest"):
+                return ast.Pass()
             case ast.ImportFrom(origin, names):
                 names = [alias for alias in names if name not in (alias.name, alias.asname) and alias.name != "*"]
                 is_ours = len(names) < len(node.names) or _MODULE_UNDER_TEST.fullmatch(origin or "main")
@@ -112,8 +114,6 @@ def _is_usable(case: Trace, entry_point: str) -> bool:
     if (names_read(whole) - names_bound(whole) | names_read(whole) & {"pytest"}) & _UNUSABLE_NAMES:
         return False
     if (owner.partition(".")[0] or function) in names_bound(whole):
-        return False
-    if any(isinstance(part, ast.ImportFrom) and part.module == "pytest" for part in case):
         return False
     if function.startswith("__") and owner:  # called through syntax, as in `len(stack)`
         return owner.partition(".")[0] in names_read(whole)
