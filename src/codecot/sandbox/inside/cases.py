@@ -1,0 +1,104 @@
+"""Runs many small cases on a program: one process for all, and another only after a case has ended it."""
+
+from __future__ import annotations
+
+from types import CodeType
+from typing import Any
+
+from .clock import Clock
+from .describe import TEST_FILE, explain, last_lines, out_of_time
+from .job import Job, Launch
+from .loading import Program, import_quietly, imported_names, seed_randomness
+from .report import Report
+from .watching import NOTE, Watcher, compile_case
+
+_STATUSES = ("passed", "failed", "error", "timeout")
+
+
+class CasesJob(Job):
+    """A run records "loaded" or "not loaded", then a result for each case, then "done" if it stops by choice."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        super().__init__(request)
+        self._sources: list[str] = request["cases"]
+        self._watch: str = request["watch"]
+        self._load_seconds = max(self.seconds, self.limits["load_seconds"])
+        self._cases = [self._compile(source) for source in self._sources]
+        self.stages = 2 * len(self._cases) + 1
+        self.imports = imported_names("\n".join(self._sources))
+
+    def _compile(self, source: str) -> CodeType | str:
+        try:
+            return compile_case(source, self._watch)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            return explain(error, "", source)
+
+    def supervise(self, program: str, launch: Launch) -> list[Any]:
+        results: list[list[str]] = []
+        while True:
+            outcome = launch(self, program, len(results))
+            first, *records = outcome.records or [["not loaded", outcome.unreported(self._load_seconds)[1]]]
+            if first != ["loaded"]:
+                return [first[-1], []]
+            finished = [record for record in records if record[0] in _STATUSES]
+            results += finished
+            if not finished or records[-1] != ["done"]:
+                results.append(outcome.unreported(self.seconds, "error"))
+            if len(results) >= len(self._cases):
+                return [None, results[: len(self._cases)]]
+
+    def perform(self, program: str, first_case: int, report: Report, clock: Clock) -> None:
+        name = self.request["module_name"]
+        try:
+            try:
+                clock.start(self._load_seconds)
+                loader = Program(program, name, self.request["has_neighbours"])
+                seed_randomness()
+                module = loader.load()
+                # An import within a function or a case would use up a short time limit.
+                import_quietly(imported_names(program) + self.imports)
+            finally:
+                clock.stop()
+        except BaseException as error:
+            report.add("not loaded", out_of_time(self._load_seconds) if clock.expired else explain(error, program))
+            return
+        try:
+            watcher = Watcher(module, self._watch)
+        except (AttributeError, TypeError):
+            report.add("not loaded", f"NameError: the program does not define {self._watch}")
+            return
+        report.add("loaded")
+        for index in range(first_case, len(self._cases)):
+            report.add(*self._run_case(index, program, {**vars(module), NOTE: watcher.note}, watcher, clock))
+            if index + 1 == len(self._cases) or report.is_nearly_full():
+                break
+            try:
+                clock.start(self._load_seconds)
+                seed_randomness()
+                watcher = Watcher(loader.load(), self._watch)
+                clock.stop()
+            except BaseException:  # it loads only once in a process, so the next case gets a new one
+                break
+        report.add("done")
+
+    def _run_case(
+        self, index: int, program: str, namespace: dict[str, Any], watcher: Watcher, clock: Clock
+    ) -> list[str]:
+        case = self._cases[index]
+        if isinstance(case, str):
+            return ["error", case]
+        result = ["passed", "", "", ""]
+        try:
+            try:
+                clock.start(self.seconds)
+                exec(case, namespace)
+            finally:
+                clock.stop()
+        except AssertionError as error:
+            sides = watcher.sides_at(last_lines(error).get(TEST_FILE, 0))
+            result = ["failed", explain(error, program, self._sources[index]), *sides]
+        except BaseException as error:
+            result = ["error", explain(error, program, self._sources[index]), "", ""]
+        if clock.expired:
+            return ["timeout", out_of_time(self.seconds)]  # how far it got depends on the machine, so no outputs
+        return result + watcher.outputs

@@ -1,0 +1,185 @@
+"""Runs a hidden test, `check(candidate)`, so that a program cannot pass it by changing what the test relies on."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Callable
+
+from .clock import Clock
+from .describe import TEST_FILE, explain, out_of_time
+from .honesty import ATOMS, DishonestValue, vet
+from .job import Job, Launch
+from .loading import Program, import_quietly, imported_names, seed_randomness
+from .report import Report
+
+_BUILTINS = dict(vars(builtins))
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+class Test:
+    """What can be known of a test and its prompt without running either."""
+
+    def __init__(self, source: str, prompt: str, entry_point: str) -> None:
+        self.code = compile(source, TEST_FILE, "exec", dont_inherit=True)
+        self.names = _names(self.code) - {entry_point}
+        self.imports = imported_names(source)
+        tree = _parse_prompt(prompt)
+        self.prompt_classes = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
+        # Classes stay the program's, or `isinstance` would fail, and stubs are the program's to fill in.
+        self.left_to_program = self.prompt_classes | {entry_point}
+        self.left_to_program |= {
+            node.name for node in tree.body if isinstance(node, ast.FunctionDef) and _is_stub(node)
+        }
+        self.prompt: CodeType | None = compile(tree, "<prompt>", "exec", dont_inherit=True)
+        if self.names.isdisjoint(set(self.prompt.co_names) - self.left_to_program):
+            self.prompt = None  # as for most tasks: the test takes nothing from it
+        else:
+            self.imports += imported_names(prompt)
+
+
+_prepared_test = lru_cache(maxsize=4)(Test)
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _parse_prompt(prompt: str) -> ast.Module:
+    for ending in ("", "\n        pass"):
+        try:
+            return ast.parse(prompt + ending)
+        except _UNPARSABLE:
+            continue
+    return ast.parse("")
+
+
+def _is_stub(function: ast.FunctionDef) -> bool:
+    return all(
+        isinstance(line, (ast.Pass, ast.Raise)) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+        for line in function.body
+    )
+
+
+class Referee:
+    """Stands between test and program. Whenever the program has run, it undoes its patches and vets its result."""
+
+    def __init__(self, test: Test) -> None:
+        self._test = test
+        self._expected_classes: set[int] = set()
+        self._modules = {name: sys.modules[name] for name in test.imports if name in sys.modules}
+        self._originals = [(vars(builtins), _BUILTINS)]
+        self._originals += [(vars(module), dict(vars(module))) for module in self._modules.values()]
+
+    def judge(self, program: str, entry_point: str) -> None:
+        test = self._test
+        helpers: dict[str, Any] = {"__name__": "solution"}
+        if test.prompt is not None:
+            exec(test.prompt, helpers)
+        module = Program(program, "solution").load()
+        self._restore()
+        defined = vars(module)
+        if entry_point not in defined:
+            raise NameError(f"the program does not define {entry_point}")
+        namespace: dict[str, Any] = {"__name__": "solution"}
+        borrowed = []
+        for name in test.names | test.prompt_classes:
+            if name in helpers and name not in test.left_to_program and type(helpers[name]) not in (list, dict, set):
+                namespace[name] = helpers[name]
+            elif name in defined and name not in _BUILTINS and name != "__builtins__":
+                borrowed.append(name)
+        candidate = namespace[entry_point] = self._guarded(defined[entry_point])
+        for name in borrowed:
+            value = defined[name]
+            namespace[name] = self._guarded(value) if type(value) is FunctionType else value
+        if entry_point in test.prompt_classes:
+            namespace[entry_point] = defined[entry_point]
+        helpers.update((name, namespace[name]) for name in test.left_to_program if name in namespace)
+        exec(test.code, namespace)
+        # A name that the test went on to define, such as `check`, was never the program's to provide.
+        kept = [namespace[name] for name in borrowed if namespace.get(name) is defined[name]]
+        self._expected_classes.update(id(value) for value in kept if isinstance(value, type))
+        self._expected_classes.update(id(value) for value in namespace.values() if _is_class_of_test(value, defined))
+        if kept:
+            vet([value for value in kept if not isinstance(value, ModuleType)], self._expected_classes)
+        namespace["check"](candidate)
+
+    def _restore(self) -> None:
+        for members, original in self._originals:
+            members.update(original)
+        sys.modules.update(self._modules)
+        if _get_trace() is not None:  # a trace function can jump over an assert
+            _set_trace(None)
+
+    def _guarded(self, function: Callable[..., object]) -> Callable[..., object]:
+        def candidate(*arguments: object, **keywords: object) -> object:
+            try:
+                result = function(*arguments, **keywords)
+            finally:
+                self._restore()
+            return self._vetted(result)
+
+        return candidate
+
+    def _vetted(self, result: Any) -> object:
+        kind = type(result)
+        if id(kind) in ATOMS:
+            return result
+        if hasattr(kind, "__next__") and id(kind) not in self._expected_classes and not hasattr(kind, "read"):
+            return self._vetted_items(result)
+        vet(result, self._expected_classes)
+        self._restore()
+        return result
+
+    def _vetted_items(self, items: Iterator[object]) -> Iterator[object]:
+        for item in items:
+            self._restore()
+            yield self._vetted(item)
+        self._restore()
+
+
+_get_trace, _set_trace = sys.gettrace, sys.settrace
+
+
+def _is_class_of_test(value: object, defined: dict[str, Any]) -> bool:
+    return isinstance(value, type) and defined.get(value.__name__) is not value
+
+
+class CheckJob(Job):
+    def __init__(self, request: dict[str, Any]) -> None:
+        super().__init__(request)
+        self._test: Test | str
+        try:
+            self._test = _prepared_test(request["test"], request["prompt"], request["entry_point"])
+            self.imports = self._test.imports
+        except _UNPARSABLE as error:
+            self._test = "The test does not compile. " + explain(error, "", request["test"])
+
+    def supervise(self, program: str, launch: Launch) -> list[Any]:
+        if isinstance(self._test, str):
+            return ["failed", self._test, 0.0]
+        outcome = launch(self, program, 0)
+        return [*outcome.verdict(self.seconds), outcome.cpu_seconds]
+
+    def perform(self, program: str, first_case: int, report: Report, clock: Clock) -> None:
+        assert isinstance(self._test, Test)
+        status, message = "passed", ""
+        try:
+            try:
+                clock.start(self.seconds)
+                import_quietly(self.imports)
+                seed_randomness()
+                Referee(self._test).judge(program, self.request["entry_point"])
+            finally:
+                clock.stop()
+        except DishonestValue as error:
+            status, message = "failed", explain(error, "")
+        except BaseException as error:
+            status, message = "failed", explain(error, program, self.request["test"])
+        if clock.expired:
+            status, message = "timeout", out_of_time(self.seconds)
+        report.add(status, message)

@@ -1,0 +1,85 @@
+"""Turns a program's source into a real module."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import re
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from random import seed
+from types import ModuleType
+from typing import Any
+
+from .describe import PROGRAM_FILE
+
+_IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
+
+
+def imported_names(source: str) -> list[str]:
+    """The modules that `source` seems to import. A wrong guess costs only an attempt to import it."""
+    if "import" not in source:
+        return []
+    lists = [one or several for one, several in _IMPORT.findall(source)]
+    return [name.split()[0] for names in lists for name in names.split(",") if name.strip()]
+
+
+def import_quietly(names: list[str]) -> None:
+    for name in names:
+        if name not in sys.modules:
+            with contextlib.suppress(Exception):  # whoever needs it will meet the error again
+                importlib.import_module(name)
+
+
+def seed_randomness() -> None:
+    seed(0)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(0)
+
+
+class Program:
+    """Also an import hook, so that a package which imports this module by name gets the program."""
+
+    def __init__(self, source: str, name: str, has_neighbours: bool = False) -> None:
+        self._code = compile(source, PROGRAM_FILE, "exec", dont_inherit=True)
+        self._name = name
+        self._needs_import = name != "__main__" and (has_neighbours or "." in name)
+        self._module: ModuleType | None = None
+        self._blank: dict[str, Any] = {}
+
+    def load(self) -> ModuleType:
+        """Run the top level. Called again, it forgets every global and runs it afresh."""
+        if self._module is not None:
+            vars(self._module).clear()
+            vars(self._module).update(self._blank)
+            exec(self._code, vars(self._module))
+        elif self._needs_import:
+            sys.modules.pop(self._name, None)
+            sys.meta_path.insert(0, self)
+            importlib.import_module(self._name)
+        else:
+            module = sys.modules[self._name] = ModuleType(self._name)
+            if self._name == "__main__":
+                module.__file__ = "main.py"
+            self.exec_module(module)
+        assert self._module is not None
+        return self._module
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name and not self._name.startswith(name + "."):
+            return None
+        on_disk = PathFinder.find_spec(name, path)
+        if name != self._name:
+            return on_disk or ModuleSpec(name, None, is_package=True)
+        spec = ModuleSpec(name, self)  # type: ignore[arg-type]
+        if on_disk is not None:
+            spec.origin, spec.has_location = on_disk.origin, on_disk.has_location
+            spec.submodule_search_locations = on_disk.submodule_search_locations
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._module, self._blank = module, dict(vars(module))
+        exec(self._code, vars(module))

@@ -1,0 +1,103 @@
+"""The fork server's loop: read a request, run each of its programs, answer. It never runs a program itself."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+from .cases import CasesJob
+from .check import CheckJob
+from .folder import Folder
+from .job import Job
+from .launching import CAN_FORK, Launcher, Spawner
+from .loading import import_quietly, imported_names
+from .script import ScriptJob
+
+_JOBS: dict[str, type[Job]] = {"cases": CasesJob, "check": CheckJob, "script": ScriptJob}
+
+# Loaded here once a request names them, and not in every run. Only these: the server is not confined as a run is.
+_PRELOADED_NAMES = (
+    "array bisect cmath collections copy dataclasses datetime decimal doctest fractions functools hashlib heapq "
+    "itertools math numpy operator statistics string typing unittest"
+)
+_PRELOADED = frozenset(_PRELOADED_NAMES.split())
+
+
+def main() -> None:
+    folder = Folder(os.getcwd())
+    if len(sys.argv) > 1:
+        _run_once(folder, sys.argv.pop())
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    os.close(nowhere)
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        settings = json.loads(requests.readline())
+        _settle(settings)
+        launcher = (Launcher if CAN_FORK else Spawner)(folder, settings, [requests.fileno(), answers])
+        _send(answers, launcher.gaps)
+        for line in requests:
+            _send(answers, _answer({**json.loads(line), "has_neighbours": bool(settings["import_paths"])}, launcher))
+    except Exception as error:
+        _send(answers, f"{type(error).__name__}: {error}")
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        folder.remove()
+        os._exit(0)
+
+
+def _answer(request: dict[str, Any], launcher: Launcher) -> list[Any]:
+    job = _JOBS[request["kind"]](request)
+    if not request["has_neighbours"]:  # one of the user's modules may have the name of one of these
+        wanted = {*job.imports, *imported_names("\n".join(request["programs"]))}
+        import_quietly(sorted(wanted & _PRELOADED))
+    job.prepare()
+    gc.freeze()  # a collection in a run would otherwise copy every page of the server
+    try:
+        return [job.supervise(program, launcher.launch) for program in request["programs"]]
+    finally:
+        gc.unfreeze()
+
+
+def _settle(settings: dict[str, Any]) -> None:
+    sys.path += settings["site_packages"]
+    sys.dont_write_bytecode = True
+    sys.argv[:] = ["main.py"]
+    warnings.simplefilter("ignore", SyntaxWarning)
+    if sys.flags.no_site:
+        import site
+
+        site.setquit()
+    # A program cannot import the code that judges it.
+    for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+        del sys.modules[name]
+    vars(sys.modules["__main__"]).pop("main", None)
+
+
+def _run_once(folder: Folder, order: str) -> None:
+    """The other end of `Spawner`."""
+    with open(order, encoding="utf-8") as file:
+        settings, request, program, first_case = json.load(file)
+    _settle(settings)
+    job = _JOBS[request["kind"]](request)
+    job.prepare()
+    try:
+        Spawner(folder, settings, []).be_the_run(job, program, first_case)
+    finally:
+        os._exit(0)
+
+
+def _send(descriptor: int, answer: object) -> None:
+    with open(descriptor, "wb", closefd=False) as stream:
+        stream.write(json.dumps(answer).encode() + b"\n")
+
+
+def _stop(*_: object) -> None:
+    raise SystemExit

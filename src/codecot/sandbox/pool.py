@@ -1,0 +1,138 @@
+"""The sandbox as callers see it: a pool of fork servers, one for each thread that is using it."""
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from codecot.sandbox.connection import Connection
+from codecot.sandbox.values import CaseResult, CasesRun, CheckRun, Limits, ScriptRun
+
+_DEFAULT_LIMITS = Limits()
+
+
+class Sandbox:
+    """Thread-safe, and safe to use after `os.fork()`. Servers start on demand and end with this process.
+
+    `python` is another interpreter (3.9 or later), whose packages programs may import.
+    `import_paths` are folders that programs may import from and read, but for their dot-files.
+    """
+
+    def __init__(self, *, python: str | None = None, import_paths: Sequence[Path] = ()) -> None:
+        self._python = python
+        self._import_paths = [str(Path(path).resolve()) for path in import_paths]
+        self._lock = threading.Lock()
+        self._connections: set[Connection] = set()
+        self._idle: list[Connection] = []
+        _sandboxes.add(self)
+        weakref.finalize(self, _close_all, self._connections)
+
+    def run_cases(
+        self,
+        programs: Sequence[str],
+        cases: Sequence[str],
+        *,
+        watch: str,
+        limits: Limits = _DEFAULT_LIMITS,
+        module_name: str = "solution",
+    ) -> list[CasesRun]:
+        """Run every case on every program. `watch`, a "name" or "Class.method", is the function under test.
+
+        Each case gets a freshly loaded program, and one failure, crash or endless loop hides no other.
+        """
+        runs = self._ask("cases", programs, limits, cases=list(cases), watch=watch, module_name=module_name)
+        return [
+            CasesRun(None, tuple(_case_result(*fields) for fields in results))
+            if load_error is None
+            else CasesRun(load_error, (CaseResult("error", load_error),) * len(cases))
+            for load_error, results in runs
+        ]
+
+    def run_script(self, source: str, *, limits: Limits = _DEFAULT_LIMITS, module_name: str = "__main__") -> ScriptRun:
+        """Run a whole program. It passes if it reaches its end or calls `sys.exit(0)`."""
+        return ScriptRun(*self._ask("script", [source], limits, module_name=module_name)[0])
+
+    def run_check(
+        self, programs: Sequence[str], test: str, *, entry_point: str, prompt: str, limits: Limits = _DEFAULT_LIMITS
+    ) -> list[CheckRun]:
+        """Run `check(entry_point)`, which `test` defines, on each program, and guard it against cheating.
+
+        The test sees the helpers that `prompt` defines, whatever a program does to them.
+        """
+        runs = self._ask("check", programs, limits, test=test, entry_point=entry_point, prompt=prompt)
+        return [CheckRun(*fields) for fields in runs]
+
+    def close(self) -> None:
+        """End every server, busy ones too. A later call starts new ones."""
+        with self._lock:
+            self._idle.clear()
+            _close_all(self._connections)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _ask(self, kind: str, programs: Sequence[str], limits: Limits, **details: object) -> list[Any]:
+        if not programs:
+            return []
+        connection = self._take()
+        try:
+            answer = connection.ask({"kind": kind, "programs": list(programs), "limits": vars(limits), **details})
+        except BaseException:
+            self._connections.discard(connection)
+            connection.close()
+            raise
+        with self._lock:
+            self._idle.append(connection)
+        return answer
+
+    def _take(self) -> Connection:
+        with self._lock:
+            while self._idle:
+                connection = self._idle.pop()
+                if connection.is_alive():
+                    return connection
+                self._connections.discard(connection)
+                connection.close()
+            connection = Connection(self._python, self._import_paths)
+            self._connections.add(connection)
+            return connection
+
+    def _leave_servers_to_parent(self) -> None:
+        self._lock = threading.Lock()
+        self._idle.clear()
+        while self._connections:
+            self._connections.pop().abandon()
+
+
+def _case_result(status: Any, message: str = "", expected: str = "", actual: str = "", *outputs: str) -> CaseResult:
+    return CaseResult(status, message, expected or None, actual or None, outputs)
+
+
+def _close_all(connections: set[Connection]) -> None:
+    closing = list(connections)
+    connections.clear()
+    for connection in closing:  # all are told first, so that they end side by side
+        connection.stop()
+    for connection in closing:
+        connection.close()
+
+
+def _after_fork() -> None:
+    for sandbox in _sandboxes:
+        sandbox._leave_servers_to_parent()
+
+
+_sandboxes: weakref.WeakSet[Sandbox] = weakref.WeakSet()
+_shared = Sandbox()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def shared_sandbox() -> Sandbox:
+    """The default sandbox of this process."""
+    return _shared
