@@ -12,6 +12,8 @@ _LONE_THOUGHT_END = re.compile(r"^[ \t]*</think>|</think>(?=[ \t]*(?:$|```))", r
 _NO_BREAK_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
 
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")
+# Looking further for the end of a string would make a reply with many broken ones quadratic.
+_MOST_QUOTED_FENCES = 16
 _PYTHON_LABEL = re.compile(r"|i?py(thon)?[\d.]*|pycon|python-repl|code", re.IGNORECASE)
 _DEFINITION = re.compile(r"^[ \t]*+(?:async )?def \w+\(.*:[ \t]*$", re.MULTILINE)
 _CODE_LINE = re.compile(
@@ -140,10 +142,6 @@ def _closing_line(lines: list[str], start: int, fence: str, indent: int) -> int:
     if in_string and not parse("\n".join(line[indent:] for line in lines[start:end])):
         return in_string[0]
     return end
-
-
-# Looking further for the end of a string would make a reply with many broken ones quadratic.
-_MOST_QUOTED_FENCES = 16
 
 
 def _closes(line: str, fence: str) -> bool:

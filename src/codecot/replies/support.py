@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from dataclasses import replace
 
 from codecot.replies.prompt import Prompt
 from codecot.replies.statements import Statement
@@ -12,6 +13,7 @@ _DEMONSTRATION_NAMES = {"__name__", "input", "print", "exit", "quit"}
 
 def with_support(answer: Statement, statements: list[Statement], prompt: Prompt) -> list[Statement]:
     """`answer` with the imports, helpers and constants that it uses, directly or not, in an order that runs."""
+    statements = _stub_imports(answer, prompt) + statements
     position = {statement: index for index, statement in enumerate(statements)}
     providers = _providers(answer, statements, prompt)
     kept = {answer} | {s for s in statements if _is_directive(s) and s.block.line <= answer.block.line}
@@ -27,6 +29,13 @@ def with_support(answer: Statement, statements: list[Statement], prompt: Prompt)
     if answer.name:
         return sorted(kept, key=lambda s: (_import_rank(s), s.block is answer.block, position[s]))
     return sorted(kept, key=lambda s: (_import_rank(s), position[s]))
+
+
+def _stub_imports(answer: Statement, prompt: Prompt) -> list[Statement]:
+    """The model saw the imports inside the stub, and may rely on them although its function replaces the stub."""
+    stub = prompt.function(answer.name or "")
+    imports = [node for node in (stub.body if stub else []) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return [Statement(ast.unparse(node), node, replace(answer.block, text="")) for node in imports]
 
 
 def _providers(answer: Statement, statements: list[Statement], prompt: Prompt) -> dict[str, list[Statement]]:
@@ -97,7 +106,7 @@ def _is_directive(statement: Statement) -> bool:
     """A statement that matters although no name leads to it."""
     match statement.node:
         case ast.ImportFrom(module="__future__") | ast.ImportFrom(names=[ast.alias(name="*")]):
-            return statement.block.fenced or statement.node.module != "solution"
+            return True
         case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name))):
             return name in ("setrecursionlimit", "set_int_max_str_digits")
     return False

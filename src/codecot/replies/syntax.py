@@ -141,13 +141,13 @@ def walk_scope(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 
 def is_stub(node: ast.AST | None) -> bool:
-    """Whether `node` is a function with nothing but a docstring, `pass`, `...` or `raise NotImplementedError`."""
+    """Whether `node` is a function of only a docstring, imports, `pass`, `...` or `raise NotImplementedError`."""
     return isinstance(node, Function) and all(map(_is_placeholder, node.body))
 
 
 def _is_placeholder(node: ast.stmt) -> bool:
     match node:
-        case ast.Pass() | ast.Expr(value=ast.Constant()):
+        case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.Import() | ast.ImportFrom():
             return True
         case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))):
             return name == "NotImplementedError"
