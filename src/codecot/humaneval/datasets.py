@@ -17,7 +17,7 @@ from codecot.humaneval.sources import HUB_SETS, file_rows, hub_rows, humaneval_f
 from codecot.humaneval.splits import SPLITS, assign_splits
 from codecot.task import Task
 
-_NUMBERED_ID = re.compile(r"(?P<family>\D*?)[\W_]?0*(?P<number>\d+)")
+_NUMBERED_ID = re.compile(r"(?:(?P<family>\w\D*?)(?<!\d)[\W_]?)??0*(?P<number>\d+)")
 
 
 @dataclass(frozen=True)

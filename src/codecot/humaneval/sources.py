@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.util
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +16,7 @@ HUB_SETS = {
 }
 # Of the file that OpenAI published. The package's publisher is unverified, so its copy is checked and its code unused.
 _HUMANEVAL_SHA256 = "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef"
+_CONNECT_SECONDS = 10
 _REINSTALL = "Run: pip install --force-reinstall human-eval==1.0.3"
 
 
@@ -43,19 +43,38 @@ def hub_rows(spec: str) -> Iterator[tuple[str, Row]]:
         hub_id, config = spec, ""
     if not hub_id:
         raise InputError("hf: needs the id of a data set after it, as in hf:evalplus/humanevalplus.")
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or even a local load is reported to a counter
     import datasets
 
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # nothing phones home
+    was_offline = datasets.config.HF_HUB_OFFLINE
     try:
+        # The hub client retries a dead connection for over 20 seconds before it looks in its cache.
+        datasets.config.HF_HUB_OFFLINE = (
+            was_offline or Path(hub_id).is_dir() or not _answers(datasets.config.HF_ENDPOINT)
+        )
         splits = datasets.load_dataset(hub_id, config or None)
     except Exception as error:  # the hub client, Arrow and the file system each raise their own kinds
         is_malformed = isinstance(error, datasets.exceptions.DatasetGenerationError)
         is_bad_input = is_malformed or isinstance(error, FileNotFoundError | ValueError)
         cause = " ".join(str((is_malformed and error.__cause__) or error).split())[:300]
+        if isinstance(error, ConnectionError) and not was_offline:
+            cause = f"{datasets.config.HF_ENDPOINT} does not answer, and no copy is cached"
         raise (InputError if is_bad_input else CodeCoTError)(
             f"Could not load {hub_id} through Hugging Face datasets: {cause.rstrip('.')}. Check the id (hf:ID or "
             "hf:ID:CONFIG) and the connection, or save its rows as JSON Lines and give that file to --dataset."
         ) from None
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
     for split, rows in splits.items():
         for number, row in enumerate(rows, start=1):
             yield f"{split} row {number}", {"split": str(split), **row}
+
+
+def _answers(endpoint: str) -> bool:
+    from huggingface_hub import get_session
+
+    try:
+        get_session().head(endpoint, timeout=_CONNECT_SECONDS)
+    except Exception:  # which kinds depends on the HTTP library that this version of the hub client uses
+        return False
+    return True

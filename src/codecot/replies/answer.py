@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from codecot.replies.blocks import Block
 from codecot.replies.prompt import Prompt
 from codecot.replies.statements import Statement, split_statements
 from codecot.replies.syntax import Function, first_margin, is_blank, is_stub, margin, parse, reindent, walk_scope
 
 _DEMONSTRATION = re.compile(r"main$|test_|tests?$|run_tests?$")
-_RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
+_MOST_BODIES = 50  # each is parsed several ways, and a model that loops writes thousands
+_RETURN = re.compile(r"^([ \t]*+)return\b", re.MULTILINE)
 
 
 def find_answer(
@@ -57,18 +59,20 @@ def _with_header(statements: list[Statement], prompt: Prompt, entry_point: str) 
         return []
     header = prompt.header(stub)
     groups = [(block, list(group)) for block, group in groupby(statements, key=lambda statement: statement.block)]
-    broken = []
-    for block, group in sorted(reversed(groups), key=lambda pair: not pair[0].fenced):
-        if not _is_body(group, stub):
-            continue
-        others = [statement for statement in statements if statement.block is not block] if not broken else []
-        readings = [split_statements(header + body, block) for body in _indentations(block.text)]
-        for reading in readings:
-            if reading[0].node and not any(map(_returns, reading[1:])):
-                return [s for s in statements if s.block is not block] + reading
-        if not broken and (block.fenced or first_margin(block.text)):
-            broken = others + readings[0]
-    return broken
+    bodies = [block for block, group in groups if _is_body(group, stub)]
+    functions = [_as_function(header, block) for block in bodies[-_MOST_BODIES:]]
+    # Outside a fence, what neither parses nor is indented is prose that happens to start with "return".
+    functions = [f for f in functions if f[0].node or f[0].block.fenced or first_margin(f[0].block.text)]
+    if not functions:
+        return []
+    best = max(reversed(functions), key=lambda function: _credibility(function[0]))
+    return [statement for statement in statements if statement.block is not best[0].block] + best
+
+
+def _as_function(header: str, block: Block) -> list[Statement]:
+    """The function, followed by whatever the block holds after its body."""
+    readings = [split_statements(header + body, block) for body in _indentations(block.text)]
+    return next((r for r in readings if r[0].node and not any(map(_returns, r[1:]))), readings[0])
 
 
 def _is_body(statements: list[Statement], stub: Function) -> bool:
@@ -85,7 +89,9 @@ def _is_body(statements: list[Statement], stub: Function) -> bool:
 def _returns(statement: Statement) -> bool:
     """Whether it returns or yields outside any function."""
     if statement.node is None:
-        return not statement.name and bool(_RETURN.search(statement.text))
+        # A definition's own body sets how deep its returns are.
+        depth = len(first_margin(statement.text.partition(":\n")[2])) if statement.name else len(statement.text)
+        return any(len(indent) < depth for indent in _RETURN.findall(statement.text))
     return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in walk_scope([statement.node]))
 
 
@@ -145,11 +151,10 @@ def _with_name_corrected(statements: list[Statement], prompt: Prompt, entry_poin
 def _renamed(statement: Statement, old: str, new: str) -> list[Statement]:
     if (statement.name != old and old not in statement.reads) or not (tree := parse(statement.text)):
         return [statement]
-    lines = [line.encode() for line in statement.text.split("\n")]  # the parser counts columns in bytes
+    lines = [bytearray(line.encode()) for line in statement.text.split("\n")]  # the parser counts columns in bytes
     uses = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == old]
     for use in sorted(uses, key=lambda node: -node.col_offset):
-        line = lines[use.lineno - 1]
-        lines[use.lineno - 1] = line[: use.col_offset] + line[use.col_offset :].replace(old.encode(), new.encode(), 1)
+        lines[use.lineno - 1][use.col_offset : use.end_col_offset] = new.encode()
     text = re.sub(rf"^((?:async +)?def +){old}\b", rf"\g<1>{new}", b"\n".join(lines).decode(), flags=re.MULTILINE)
     return split_statements(text, statement.block)
 

@@ -128,7 +128,7 @@ def _fenced_block(lines: list[str], start: int, opening: re.Match[str]) -> tuple
 def _closing_line(lines: list[str], start: int, fence: str, indent: int) -> int:
     """The line that ends a block. A fence in a docstring does not, unless the docstring is the thing that is broken."""
     lexer = Lexer()
-    in_string = []
+    in_string: list[int] = []
     end = len(lines)
     for index in range(start, len(lines)):
         line = lines[index]

@@ -5,7 +5,9 @@ import ast
 from codecot.replies.blocks import Block
 from codecot.replies.prompt import Prompt, read_prompt
 from codecot.replies.statements import Statement, join_statements, split_statements
-from codecot.replies.syntax import Function, first_line, is_stub, margin, parse, reindent
+from codecot.replies.syntax import Definition, Function, first_line, is_stub, margin, parse, reindent
+
+_Edit = tuple[int, int, str]  # the first line to replace, the line after the last, and the new text
 
 
 def completion_of(solution: str, prompt: str) -> str:
@@ -42,32 +44,31 @@ def _is_future_import(node: ast.stmt | None) -> bool:
 
 def merged(source: str, prompt: Prompt, entry_point: str) -> str:
     """The prompt with `source` in place of its stub, new imports beside the old, and the stub's docstring kept."""
-    stub = prompt.function(entry_point)
-    lines = prompt.source.split("\n")
+    stub = prompt.definition(entry_point)
+    lines = prompt.source.rstrip().split("\n")
     present = {_text(node, lines) for node in prompt.body if node is not stub}
     block = Block(source, 0, fenced=True, open_ended=False)
     statements = [statement for statement in split_statements(source, block) if statement.text not in present]
-    imports = [s for s in statements if isinstance(s.node, ast.Import | ast.ImportFrom)]
-    others = [_documented(s, stub, prompt) for s in statements if s not in imports]
-    defined = {statement.name for statement in others}
+    imports = [statement for statement in statements if statement.is_import]
+    others = [_documented(statement, stub, prompt) for statement in statements if not statement.is_import]
+    defined = {name for statement in others for name in statement.binds}
 
-    # Each edit is (first line, line after the last, new text).
-    edits = [(len(lines), len(lines), "\n\n" + join_statements(others))] if stub is None else []
+    edits = _import_edits(imports, prompt)
+    if stub and entry_point in defined:
+        edits.append((first_line(stub), _end(stub), join_statements(others)))
+    else:
+        lines += ["", "", join_statements(others)]
+    # A helper that the code defines anew must not come after the new one, nor stay as an empty stub.
     for node in prompt.body:
-        if node is stub:
-            kept = "" if any(entry_point in s.binds for s in others) else _text(node, lines) + "\n\n\n"
-            edits.append((first_line(node), _end(node), kept + join_statements(others)))
-        elif isinstance(node, Function) and node.name in defined and (is_stub(node) or _follows(node, stub)):
+        is_redefined = isinstance(node, Function) and node is not stub and node.name in defined
+        if is_redefined and (is_stub(node) or _follows(node, stub)):
             edits.append((first_line(node), _after_blank_lines(_end(node), lines), ""))
-    edits += _import_edits(imports, prompt)
-    for start, end, text in sorted(edits, key=lambda edit: edit[:2], reverse=True):
-        if start == len(lines):
-            lines = ["\n".join(lines).rstrip()]
+    for start, end, text in sorted(edits, reverse=True):
         lines[start:end] = text.removesuffix("\n").split("\n") if text else []
     return "\n".join(lines).strip("\n") + "\n"
 
 
-def _import_edits(imports: list[Statement], prompt: Prompt) -> list[tuple[int, int, str]]:
+def _import_edits(imports: list[Statement], prompt: Prompt) -> list[_Edit]:
     has_docstring = bool(prompt.body) and ast.get_docstring(ast.Module(prompt.body, [])) is not None
     head = prompt.body[:1] if has_docstring else []
     top = _end(head[0]) if head else first_line(prompt.body[0]) if prompt.body else 0
@@ -85,7 +86,7 @@ def _import_edits(imports: list[Statement], prompt: Prompt) -> list[tuple[int, i
     return [(top, top, f"\n{future}{rest}" if head else f"{future}{rest}\n\n")]
 
 
-def _documented(statement: Statement, stub: Function | None, prompt: Prompt) -> Statement:
+def _documented(statement: Statement, stub: Definition | None, prompt: Prompt) -> Statement:
     """Gives the stub's docstring to the function that replaces it, if that has none."""
     if stub is None or statement.name != stub.name or ast.get_docstring(stub) is None:
         return statement
@@ -113,7 +114,7 @@ def _end(node: ast.stmt) -> int:
     return node.end_lineno or node.lineno
 
 
-def _follows(node: ast.stmt, stub: Function | None) -> bool:
+def _follows(node: ast.stmt, stub: Definition | None) -> bool:
     return stub is not None and node.lineno > stub.lineno
 
 

@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass
 from functools import lru_cache
 
-from codecot.replies.syntax import Function, first_line, global_names, is_blank, is_stub, margin, parse
+from codecot.replies.syntax import Definition, Function, first_line, global_names, is_blank, is_stub, margin, parse
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,11 @@ class Prompt:
     body: list[ast.stmt]
     names: set[str]  # all that it defines or imports
 
+    def definition(self, name: str) -> Definition | None:
+        return next((node for node in reversed(self.body) if isinstance(node, Definition) and node.name == name), None)
+
     def function(self, name: str) -> Function | None:
-        return next((node for node in reversed(self.body) if isinstance(node, Function) and node.name == name), None)
+        return node if isinstance(node := self.definition(name), Function) else None
 
     def header(self, function: Function) -> str:
         """The decorators and the signature."""

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from codecot.replies.blocks import Block
 from codecot.replies.syntax import (
+    Definition,
     Function,
     Lexer,
     dedent,
@@ -36,7 +37,11 @@ class Statement:
         """Of the function or class that it defines, or tries to."""
         if self.node is None:
             return definition[1] if (definition := _DEFINITION.search(self.text)) else None
-        return self.node.name if isinstance(self.node, Function | ast.ClassDef) else None
+        return self.node.name if isinstance(self.node, Definition) else None
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
 
     @property
     def reads(self) -> set[str]:

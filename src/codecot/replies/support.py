@@ -26,9 +26,7 @@ def with_support(answer: Statement, statements: list[Statement], prompt: Prompt)
                 kept.add(statement)
                 pending += statement.reads
     # What another block supplies goes first, even if the model added it as an afterthought.
-    if answer.name:
-        return sorted(kept, key=lambda s: (_import_rank(s), s.block is answer.block, position[s]))
-    return sorted(kept, key=lambda s: (_import_rank(s), position[s]))
+    return sorted(kept, key=lambda s: (_import_rank(s), s.block is answer.block, position[s]))
 
 
 def _stub_imports(answer: Statement, prompt: Prompt) -> list[Statement]:
@@ -40,22 +38,26 @@ def _stub_imports(answer: Statement, prompt: Prompt) -> list[Statement]:
 
 def _providers(answer: Statement, statements: list[Statement], prompt: Prompt) -> dict[str, list[Statement]]:
     """For each global name, the statements that bind it or fill it in."""
-    functions = {statement.name: statement for statement in statements if statement.name}
-    providers = defaultdict(list)
+    helpers = {s.name: s for s in statements if s.name and s.name != answer.name}
+    providers: dict[str, list[Statement]] = defaultdict(list)
     for statement in statements:
-        if statement is answer or not statement.binds.isdisjoint(answer.binds):
-            # Earlier versions are dropped; `f = cache(f)` is kept.
-            if statement.block is answer.block and not statement.name and answer.binds <= statement.reads:
-                providers[min(answer.binds)] += [statement] if _is_wrapping(statement) else []
-        elif statement.name:
-            if not (statement.name in prompt.names and (is_stub(statement.node) or statement.node is None)):
-                providers[statement.name].append(statement)
-        elif statement.node and not _is_demonstration(statement, answer):
-            called = [functions[name] for name in statement.reads if name in functions]
-            if all(function.reads.isdisjoint(answer.binds) for function in called):
-                for name in statement.changes.union(*(f.changes - f.binds for f in called)):
-                    providers[name].append(statement)
+        for name in _provided(statement, answer, helpers, prompt):
+            providers[name].append(statement)
     return providers
+
+
+def _provided(statement: Statement, answer: Statement, helpers: dict[str, Statement], prompt: Prompt) -> set[str]:
+    if not statement.binds.isdisjoint(answer.binds):  # another version of the answer, or `f = cache(f)`
+        return statement.binds if statement.block is answer.block and _is_wrapping(statement) else set()
+    if statement.name:
+        is_echo = statement.name in prompt.names and (statement.node is None or is_stub(statement.node))
+        return set() if is_echo else {statement.name}
+    if statement.node is None or _is_demonstration(statement, answer):
+        return set()
+    called = [helpers[name] for name in statement.reads if name in helpers]
+    if any(helper.reads & answer.binds for helper in called):  # `main()`
+        return set()
+    return statement.changes.union(*(helper.changes - helper.binds for helper in called))
 
 
 def _nearest(providers: list[Statement], name: str, answer: Statement, prompt: Prompt) -> list[Statement]:
@@ -115,4 +117,4 @@ def _is_directive(statement: Statement) -> bool:
 def _import_rank(statement: Statement) -> int:
     if isinstance(statement.node, ast.ImportFrom) and statement.node.module == "__future__":
         return 0
-    return 1 if isinstance(statement.node, ast.Import | ast.ImportFrom) else 2
+    return 1 if statement.is_import else 2
