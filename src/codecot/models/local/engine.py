@@ -44,6 +44,7 @@ class _Server:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                env={"GOMP_SPINCOUNT": str(tuning.spin_count), **os.environ},
                 process_group=0,  # Ctrl-C is for the parent, which may well carry on, as a notebook does
             )
             try:
@@ -138,6 +139,8 @@ def _failure(model: LocalModel, exit_code: int, log: IO[bytes]) -> CodeCoTError:
         return CodeCoTError(f"{model.name} does not seem to fit in memory. Free some, or use a smaller model.{ending}")
     if exit_code == -signal.SIGILL:
         return CodeCoTError("this processor cannot run the local engine. Serve a model elsewhere and pass --base-url.")
+    if any("libgomp" in line for line in lines):
+        return CodeCoTError(f"the local engine needs OpenMP. On Debian or Ubuntu: apt install libgomp1.{ending}")
     if any("error loading model" in line for line in lines):
         return InputError(
             f"the local engine cannot load {model.path}. If the file is damaged or cut short, delete it and fetch it "

@@ -5,9 +5,11 @@ It runs as a script and imports nothing of ours, so it starts quickly and a cras
 
 import json
 import os
+import re
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import xllamacpp
@@ -57,12 +59,42 @@ def _parameters(settings: dict[str, Any]) -> Any:
     parameters.sampling.penalty_repeat = 1.0
     parameters.sampling.user_sampling_config = sum(xllamacpp.common_params_sampling_config)  # over a GGUF's own
 
-    parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
+    _tune(parameters, settings)
+    return parameters
+
+
+def _tune(parameters: Any, settings: dict[str, Any]) -> None:
+    if settings["threads"]:
+        parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
     parameters.n_parallel = settings["slots"]
-    parameters.n_ctx = settings["context_tokens"] * settings["slots"]
+    parameters.n_ctx = _context_tokens(settings["path"], settings["context_tokens"]) * settings["slots"]
+    parameters.no_extra_bufts = not settings["repack_weights"]
+    if not settings["flash_attention"] and not _has_gpu():
+        parameters.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
+
     parameters.cache_prompt = settings["cache_mib"] > 0
     parameters.cache_ram_mib = settings["cache_mib"]
-    return parameters
+    # Otherwise a slot that is merely similar is used as it is, and the cache is not searched for a longer prefix.
+    parameters.slot_prompt_similarity = 0.0
+
+    if settings["speculation"]:
+        # When the last three tokens occurred before, the three that followed them are checked in one step. A CPU
+        # pays for each token checked, so longer guesses lose what they gain; four also fills its matrix kernel.
+        parameters.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+        parameters.speculative.ngram_simple.size_n = 3
+        parameters.speculative.ngram_simple.size_m = 3
+
+
+def _context_tokens(path: str, wanted: int) -> int:
+    """llama.cpp caps a request at the model's maximum by itself, but would still allocate all that was asked for."""
+    # gguf.GGUFReader takes seconds over the vocabulary. The field is a key, the type UINT32 (4) and the value.
+    with Path(path).open("rb") as stream:
+        field = re.search(rb"\.context_length\x04\0\0\0(.{4})", stream.read(1 << 20), re.DOTALL)
+    return min(wanted, int.from_bytes(field[1], "little") or wanted) if field else wanted
+
+
+def _has_gpu() -> bool:
+    return any(device["type"].name.endswith("GPU") for device in xllamacpp.get_device_info())
 
 
 if __name__ == "__main__":
