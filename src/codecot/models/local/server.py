@@ -23,7 +23,10 @@ def main() -> None:
     # The parent reads one line of standard output; whatever llama.cpp prints belongs in the log.
     with os.fdopen(os.dup(1), "w", encoding="utf-8") as report:
         os.dup2(2, 1)
-        server = xllamacpp.Server(_parameters(settings))
+        try:
+            server = xllamacpp.Server(_parameters(settings))
+        except RuntimeError:
+            sys.exit(1)  # llama.cpp has logged the cause, and a traceback would push it out of the log's end
         print(server.listening_address, file=report)
     threading.Event().wait()
 

@@ -1,0 +1,168 @@
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer
+
+from codecot.errors import InputError
+from codecot.models.local import Engine, resolve_local, start_engine
+from codecot.models.local.engine import private_engine
+from codecot.models.local.tuning import Tuning, available_cores
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CODE = "def f(x):\n\n        return  x*12345 +   0.5e-10\t# it's naïve 数 🙂  \r\n    1  22 \n<|im_end|>"
+ONE_THREAD = Tuning(threads=1)  # tests share their cores with each other
+
+# Starts the engine from a thread that ends, lets a fork use it and exit, and then waits to be told how to die.
+PARENT = """
+import dataclasses, json, os, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from codecot.models.local import LocalModel, start_engine
+
+model = LocalModel("local:tiny", "tiny", Path(sys.argv[1]))
+with ThreadPoolExecutor() as pool:
+    (engine,) = set(pool.map(start_engine, [model] * 3))
+if os.fork() == 0:
+    sys.exit(start_engine(model) != engine)
+assert os.wait()[1] == 0
+signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+print(json.dumps(dataclasses.asdict(engine)), flush=True)
+sys.stdin.read()
+"""
+
+
+def call(engine, path, body=None, key=None):
+    request = urllib.request.Request(
+        engine.base_url.removesuffix("/v1") + path,
+        json.dumps(body).encode() if body else None,
+        {"Authorization": f"Bearer {key or engine.api_key}", "Origin": "http://example.test"},
+    )
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        assert not response.headers["Access-Control-Allow-Origin"]
+        return response.status, json.load(response)
+
+
+def chat(engine, text, **settings):
+    body = {"messages": [{"role": "user", "content": text}], "max_completion_tokens": 8, "temperature": 0}
+    return call(engine, "/v1/chat/completions", body | settings)[1]
+
+
+def content(reply):
+    return reply["choices"][0]["message"]["content"]
+
+
+def wait_until_closed(engine):
+    port = int(engine.base_url.removesuffix("/v1").rpartition(":")[2])
+    with pytest.raises(ConnectionError):
+        for _ in range(1200):
+            socket.create_connection(("127.0.0.1", port)).close()
+            time.sleep(0.05)
+
+
+@pytest.fixture
+def tiny(checkpoint, empty_cache):
+    return resolve_local(f"local:{checkpoint}")
+
+
+def test_the_server_is_private_and_knows_its_limits(tiny, checkpoint):
+    with private_engine(tiny, ONE_THREAD) as engine:
+        assert engine.base_url.startswith("http://127.0.0.1:")
+        assert (engine.context_tokens, engine.slots) == (512, 1)
+        assert engine.api_key not in repr(engine)
+        assert engine.api_key not in "".join(command_lines())
+        assert call(engine, "/v1/models", key="wrong")[0] == 401
+        assert call(engine, "/")[0] == 404
+        assert chat(engine, "x" * 600)["error"]["type"] == "exceed_context_size_error"
+
+        sampling = call(engine, "/props")[1]["default_generation_settings"]["params"]
+        assert [sampling[name] for name in ("top_k", "top_p", "min_p", "repeat_penalty")] == [0, 1, 0, 1]
+        expected = Tokenizer.from_file(str(checkpoint / "tokenizer.json")).encode(CODE).ids
+        assert call(engine, "/tokenize", {"content": CODE})[1]["tokens"] == expected
+    wait_until_closed(engine)
+
+
+def command_lines():
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            line = path.read_text(encoding="latin-1")
+            if "server.py" in line:
+                yield line
+
+
+def test_prefixes_stay_cached_while_kinds_of_request_alternate(tiny):
+    def cached(text):
+        reply = call(engine, "/completion", {"prompt": text, "n_predict": 1, "n_probs": 0, "grammar": 'root ::= "x"'})
+        return reply[1]["timings"]["cache_n"]
+
+    shared = "s" * 120  # as a common system prompt would be
+    with private_engine(tiny, ONE_THREAD) as engine:
+        for kind in "dtr":
+            cached(shared + kind * 60 + "a" * 40)
+        # A slot that holds over half of a prompt must not hide the longer match in the cache.
+        assert [cached(shared + kind * 60 + "b" * 40) for kind in "dtr"] == [180, 180, 180]
+
+
+def test_the_engine_outlives_threads_forks_and_ctrl_c_but_not_its_parent(tiny):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", PARENT, tiny.path], process_group=0, **pipes) as parent:
+        engine = Engine(**json.loads(parent.stdout.readline()))
+        os.killpg(parent.pid, signal.SIGINT)
+        assert parent.stdout.readline() == b"interrupted\n"
+        assert call(engine, "/health") == (200, {"status": "ok"})
+        parent.kill()
+        parent.wait()
+        wait_until_closed(engine)
+        assert b"Traceback" not in parent.stderr.read()
+
+
+def test_a_cut_off_file_is_explained_with_the_end_of_the_log(tiny, tmp_path):
+    cut = tmp_path / "cut.gguf"
+    cut.write_bytes(tiny.path.read_bytes()[:-5000])
+    with pytest.raises(InputError, match=r"(?s)cannot load .*cut.gguf.*log ends:.*corrupted or incomplete"):
+        start_engine(resolve_local(f"local:{cut}"))
+
+
+def test_threads_follow_affinity_shared_cores_and_container_quota(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    assert available_cores(tmp_path) == 4
+    for file, text, cores in [
+        ("devices/system/cpu/cpu0/topology/thread_siblings_list", "0-1\n", 4),
+        ("devices/system/cpu/cpu1/topology/thread_siblings_list", "0-1\n", 3),
+        ("fs/cgroup/cpu.max", "max 100000\n", 3),
+        ("fs/cgroup/cpu.max", "150000 100000\n", 2),
+    ]:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text(text, encoding="ascii")
+        assert available_cores(tmp_path) == cores
+
+
+@pytest.mark.real_model
+def test_converted_smollm2_tokenises_codes_and_samples_rightly():
+    from huggingface_hub import hf_hub_download
+
+    with private_engine(resolve_local(f"local:{SMOL}"), ONE_THREAD) as engine:
+        assert engine.context_tokens == 8192
+        expected = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json")).encode(CODE).ids
+        assert call(engine, "/tokenize", {"content": CODE})[1]["tokens"] == expected
+
+        # Copying names in order takes working positions, so it fails if the q and k rows are not permuted.
+        stub = {"prompt": 'def add(left, right):\n    """Return the sum of left and right."""', "temperature": 0}
+        assert "return left + right" in call(engine, "/completion", stub | {"n_predict": 8})[1]["content"]
+
+        chat(engine, "Invent a name.", max_completion_tokens=1)  # every sample then starts from the same cached state
+        first, again, other = (content(chat(engine, "Invent a name.", temperature=1, seed=seed)) for seed in (1, 1, 2))
+        assert first == again != other
