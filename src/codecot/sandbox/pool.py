@@ -55,13 +55,24 @@ class Sandbox:
         return ScriptRun(*self._ask("script", [source], limits, module_name=module_name)[0])
 
     def run_check(
-        self, programs: Sequence[str], test: str, *, entry_point: str, prompt: str, limits: Limits = _DEFAULT_LIMITS
+        self,
+        programs: Sequence[str],
+        test: str,
+        *,
+        entry_point: str,
+        prompt: str,
+        reference: str = "",
+        limits: Limits = _DEFAULT_LIMITS,
     ) -> list[CheckRun]:
         """Run `check(entry_point)`, which `test` defines, on each program, and guard it against cheating.
 
-        The test sees the helpers that `prompt` defines, whatever a program does to them.
+        The test sees the helpers that `prompt` defines, whatever a program does to them. So that a verdict does not
+        depend on what happens to be installed, programs may import only the standard library and numpy, unless the
+        test, the prompt or the `reference` solution imports something else.
         """
-        runs = self._ask("check", programs, limits, test=test, entry_point=entry_point, prompt=prompt)
+        runs = self._ask(
+            "check", programs, limits, test=test, entry_point=entry_point, prompt=prompt, reference=reference
+        )
         return [CheckRun(*fields) for fields in runs]
 
     def close(self) -> None:

@@ -12,12 +12,12 @@ from typing import Any, Callable
 
 from .clock import Clock
 from .describe import TEST_FILE, explain, out_of_time
-from .honesty import ATOMS, DishonestValue, vet
+from .honesty import ATOMS, PRIVATE_BUILTINS, DishonestValue, vet
 from .job import Job, Launch
-from .loading import Program, import_quietly, imported_names, seed_randomness
+from .loading import OnlyUsualPackages, Program, import_quietly, imported_names, needs_unusual_packages, seed_randomness
 from .report import Report
 
-_BUILTINS = dict(vars(builtins))
+__builtins__ = PRIVATE_BUILTINS
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
@@ -72,12 +72,13 @@ class Referee:
         self._test = test
         self._expected_classes: set[int] = set()
         self._modules = {name: sys.modules[name] for name in test.imports if name in sys.modules}
-        self._originals = [(vars(builtins), _BUILTINS)]
-        self._originals += [(vars(module), dict(vars(module))) for module in self._modules.values()]
+        self._originals = [(vars(module), dict(vars(module))) for module in self._modules.values()]
+        if self._modules:  # the test has built-ins of its own, but its libraries use the shared ones
+            self._originals.append((vars(builtins), PRIVATE_BUILTINS))
 
     def judge(self, program: str, entry_point: str) -> None:
         test = self._test
-        helpers: dict[str, Any] = {"__name__": "solution"}
+        helpers: dict[str, Any] = {"__name__": "solution", "__builtins__": PRIVATE_BUILTINS}
         if test.prompt is not None:
             exec(test.prompt, helpers)
         module = Program(program, "solution").load()
@@ -85,12 +86,12 @@ class Referee:
         defined = vars(module)
         if entry_point not in defined:
             raise NameError(f"the program does not define {entry_point}")
-        namespace: dict[str, Any] = {"__name__": "solution"}
+        namespace: dict[str, Any] = {"__name__": "solution", "__builtins__": PRIVATE_BUILTINS}
         borrowed = []
         for name in test.names | test.prompt_classes:
             if name in helpers and name not in test.left_to_program and type(helpers[name]) not in (list, dict, set):
                 namespace[name] = helpers[name]
-            elif name in defined and name not in _BUILTINS and name != "__builtins__":
+            elif name in defined and name not in PRIVATE_BUILTINS and name != "__builtins__":
                 borrowed.append(name)
         candidate = namespace[entry_point] = self._guarded(defined[entry_point])
         for name in borrowed:
@@ -153,6 +154,7 @@ class CheckJob(Job):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self._test: Test | str
+        self.needs_packages = needs_unusual_packages(request["test"], request["prompt"], request["reference"])
         try:
             self._test = _prepared_test(request["test"], request["prompt"], request["entry_point"])
             self.imports = self._test.imports
@@ -168,6 +170,8 @@ class CheckJob(Job):
     def perform(self, program: str, first_case: int, report: Report, clock: Clock) -> None:
         assert isinstance(self._test, Test)
         status, message = "passed", ""
+        if not self.needs_packages:
+            sys.meta_path.insert(0, OnlyUsualPackages)
         try:
             try:
                 clock.start(self.seconds)

@@ -28,22 +28,23 @@ class _Filter(ctypes.Structure):
 
 class Confinement:
     def __init__(self, work_folder: str, import_paths: list[str], filters: dict[str, str] | None) -> None:
-        self._ruleset: Ruleset | None = None
+        self._folders = work_folder, import_paths
+        self._rulesets: dict[bool, Ruleset] = {}  # by whether all installed packages may be read
         self._run_filter: object = None
         self._libc: ctypes.CDLL | None = None
         self.gaps = [_NO_LANDLOCK, _NO_SECCOMP, _NO_MEMORY_LIMIT]
         if sys.platform != "win32":
             _lower(resource.RLIMIT_CORE, 0)
         if sys.platform == "linux":
-            self._confine_server(work_folder, import_paths, filters)
+            self._confine_server(filters)
 
-    def _confine_server(self, work_folder: str, import_paths: list[str], filters: dict[str, str] | None) -> None:
+    def _confine_server(self, filters: dict[str, str] | None) -> None:
         self.gaps = []
         libc = self._libc = ctypes.CDLL(None, use_errno=True)
         libc.prctl.argtypes = (ctypes.c_int, ctypes.c_ulong, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong)
         libc.prctl(_NO_NEW_PRIVILEGES, 1, None, 0, 0)
         try:
-            self._ruleset = Ruleset(libc, work_folder, import_paths)
+            self._rulesets[False] = Ruleset(libc, *self._folders, all_packages=False)
         except OSError:
             self.gaps.append(_NO_LANDLOCK)
         # Root gives up its powers, but for reading an interpreter that lies in another user's home.
@@ -60,6 +61,11 @@ class Confinement:
     def forbids_processes(self) -> bool:
         return self._run_filter is not None
 
+    def prepare(self, job: Job) -> None:
+        """In the server. Most packages take a rule each, so the longer list is built only if it is needed."""
+        if self._libc and self._rulesets and job.needs_packages not in self._rulesets:
+            self._rulesets[True] = Ruleset(self._libc, *self._folders, all_packages=True)
+
     def enter(self, job: Job) -> None:
         """In the child. A layer that the server has, but the child cannot take on, is an error."""
         if sys.platform == "win32":
@@ -72,9 +78,10 @@ class Confinement:
             return
         _lower(resource.RLIMIT_AS, limits["memory_bytes"])
         self._libc.prctl(_SET_DEATH_SIGNAL, _SIGKILL, None, 0, 0)
-        if self._ruleset is not None:
-            _require(self._libc.syscall(RESTRICT_SELF, self._ruleset.descriptor, 0), "Landlock")
-            os.close(self._ruleset.descriptor)
+        if self._rulesets:
+            _require(self._libc.syscall(RESTRICT_SELF, self._rulesets[job.needs_packages].descriptor, 0), "Landlock")
+        for ruleset in self._rulesets.values():  # or a program could add rules for the runs after it
+            os.close(ruleset.descriptor)
         if self._run_filter is not None:
             _require(self._libc.prctl(_SET_SECCOMP, _FILTER_MODE, self._run_filter, 0, 0), "seccomp")
 

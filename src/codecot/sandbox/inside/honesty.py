@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Collection
 from gc import get_referents
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
+
+# A function takes its built-ins from its module's `__builtins__`. A program can patch only the shared ones.
+PRIVATE_BUILTINS = __builtins__ = dict(vars(builtins))
 
 # Types are known by id, since a metaclass can make a class equal to another.
 ATOMS = frozenset(map(id, (int, float, str, bool, type(None), bytes, complex, range)))

@@ -35,6 +35,7 @@ class Job:
     """One request. It is prepared once in the server; `perform` is the only part that runs untrusted code."""
 
     keeps_output = False
+    needs_packages = True  # installed ones other than numpy
     stages = 1
     imports: list[str]  # what the tests import
 
@@ -43,9 +44,6 @@ class Job:
         self.limits = request["limits"]
         self.seconds: float = self.limits["cpu_seconds"]
         self.imports = []
-
-    def prepare(self) -> None:
-        """In the server, once the common imports are loaded."""
 
     def supervise(self, program: str, launch: Launch) -> list[Any]:
         """In the server: launch as many runs as it takes, and return the answer for one program."""

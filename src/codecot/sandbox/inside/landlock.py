@@ -24,7 +24,7 @@ _DOT_FILE_DEPTH = 6
 class Ruleset:
     """Raises OSError where the kernel has no Landlock."""
 
-    def __init__(self, libc: ctypes.CDLL, work_folder: str, import_paths: list[str]) -> None:
+    def __init__(self, libc: ctypes.CDLL, work_folder: str, import_paths: list[str], all_packages: bool) -> None:
         self._libc = libc
         self.version = self._call(_CREATE_RULESET, None, 0, 1)
         everything = (1 << _RIGHTS_BY_VERSION.get(self.version, 16)) - 1
@@ -37,10 +37,14 @@ class Ruleset:
         prefixes = {sys.prefix, sys.base_prefix, sys.base_exec_prefix}
         libraries = [os.path.join(prefix, name) for prefix in prefixes for name in ("lib", "lib64")]
         packages = [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
-        keys = [os.path.realpath(os.path.join(path, _ANSWER_KEY)) for path in packages]
+        hidden = [os.path.join(path, _ANSWER_KEY) for path in packages] if all_packages else packages
+        hidden = [os.path.realpath(path) for path in hidden if os.path.exists(path)]
         installed = {os.path.realpath(path) for path in (*_SYSTEM.split(), *libraries, *packages)}
         for path in installed:
-            self._allow_all_but(path, [key for key in keys if os.path.exists(key)])
+            self._allow_all_but(path, hidden)
+        for path in packages:
+            for name in ("numpy", "numpy.libs"):
+                self._allow_reading(os.path.join(path, name))
         # What remains of sys.path are editable installs: the user's own folders.
         for path in map(os.path.realpath, [*import_paths, *filter(None, sys.path)]):
             if not any(_is_within(path, library) for library in installed):

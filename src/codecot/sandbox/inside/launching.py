@@ -40,6 +40,7 @@ class Launcher:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
     def launch(self, job: Job, program: str, first_case: int) -> Outcome:
+        self._confinement.prepare(job)
         self._report.clear()
         self._watchdog = None
         code, cpu_seconds = self._run(job, program, first_case)
@@ -78,6 +79,7 @@ class Launcher:
 
     def be_the_run(self, job: Job, program: str, first_case: int) -> None:
         try:
+            self._confinement.prepare(job)
             for descriptor in self._private_descriptors:
                 os.close(descriptor)
             if job.keeps_output:

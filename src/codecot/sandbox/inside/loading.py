@@ -37,6 +37,25 @@ def seed_randomness() -> None:
         sys.modules["numpy.random"].seed(0)
 
 
+class OnlyUsualPackages:
+    """An import hook that hides all installed packages but numpy."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        if path is None and _is_unusual_package(name):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+
+def needs_unusual_packages(*sources: str) -> bool:
+    return any(_is_unusual_package(name) for source in sources for name in imported_names(source))
+
+
+def _is_unusual_package(name: str) -> bool:
+    name = name.partition(".")[0]
+    folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    return name != "numpy" and name not in sys.modules and PathFinder.find_spec(name, folders) is not None
+
+
 class Program:
     """Also an import hook, so that a package which imports this module by name gets the program."""
 

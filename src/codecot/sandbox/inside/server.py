@@ -58,7 +58,6 @@ def _answer(request: dict[str, Any], launcher: Launcher) -> list[Any]:
     if not request["has_neighbours"]:  # one of the user's modules may have the name of one of these
         wanted = {*job.imports, *imported_names("\n".join(request["programs"]))}
         import_quietly(sorted(wanted & _PRELOADED))
-    job.prepare()
     gc.freeze()  # a collection in a run would otherwise copy every page of the server
     try:
         return [job.supervise(program, launcher.launch) for program in request["programs"]]
@@ -87,7 +86,6 @@ def _run_once(folder: Folder, order: str) -> None:
         settings, request, program, first_case = json.load(file)
     _settle(settings)
     job = _JOBS[request["kind"]](request)
-    job.prepare()
     try:
         Spawner(folder, settings, []).be_the_run(job, program, first_case)
     finally:
