@@ -28,6 +28,7 @@ def passes(case, program):
     "code",
     [
         "assert f(1) == 2\nassert f(2) == 3",
+        "assert\nf(1) == 2\nf(2) == 3",
         "assert f(1) == 2; assert f(2) == 3",
         "assert f(\n    1,\n) == \\\n  2, 'one'\nassert (f(2) == 3, 'never false as a tuple')",
         "assert f(1) == 2\nassert f( 1 )==2  # again\nassert f(1) == 2, 'and again'\nassert f(2) == 3",

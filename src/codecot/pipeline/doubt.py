@@ -5,13 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from codecot.pipeline.selection import Candidate
+from codecot.pipeline.selection import WITNESSES, Candidate
 from codecot.pipeline.spelling import spelling
 from codecot.replies.testcode.lenient import parse
 from codecot.replies.testcode.trees import source_of
 from codecot.solution import Case, Doubt
 
-WITNESSES = 3
 _LONGEST_VALUE = 80  # characters quoted in a reason
 _GIVEN = {"example": "the task's example", "user": "your test"}
 
@@ -26,7 +25,7 @@ def find_doubts(cases: Sequence[Case], candidates: Sequence[Candidate], entry_po
     reasons: dict[int, str | None] = {}
     for number, case in enumerate(cases):
         if case.origin == "example":
-            reasons[number] = _outvoted(number, _sound_but_for(number, cases, loaded), loaded)
+            reasons[number] = _outvoted(number, _flawless_but_for(number, cases, loaded), loaded)
     given = [n for n, case in enumerate(cases) if case.origin != "generated" and not reasons.get(n)]
     claims = {claim[0]: (claim[1], cases[n]) for n in given if (claim := _claim(cases[n].source))}
     confirmed = {cases[number].source for number in given}
@@ -43,34 +42,32 @@ def find_doubts(cases: Sequence[Case], candidates: Sequence[Candidate], entry_po
 
 
 def _outvoted(case: int, witnesses: Sequence[Candidate], rivals: Sequence[Candidate]) -> str | None:
-    """Enough differently written witnesses return one other value, and far outnumber the rivals that pass."""
-    passing = [candidate for candidate in rivals if candidate.passes(case)]
-    if any(all(map(candidate.passes, range(len(candidate.run.results)))) for candidate in passing):
-        return None  # one program meets every test, which wrong tests seldom allow
-    votes: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+    """Enough differently written witnesses return one other value, and the rivals that pass do not refute them."""
+    votes: defaultdict[tuple[str, ...], list[Candidate]] = defaultdict(list)
     for candidate in witnesses:
         result = candidate.run.results[case]
-        # Stubs agree too: on returning nothing, whatever they are asked.
-        answers = any(output != "None" for other in candidate.run.results for output in other.outputs)
-        if result.status == "failed" and result.outputs and answers:
-            votes[result.outputs].add(spelling(candidate.code))
-    outputs, voters = max(votes.items(), key=lambda vote: len(vote[1]), default=((), set[str]()))
-    if len(voters) < WITNESSES or len(voters) <= 2 * len({spelling(candidate.code) for candidate in passing}):
+        if result.status == "failed" and result.outputs and not candidate.is_hollow:
+            votes[result.outputs].append(candidate)
+    voters = max(votes.values(), key=_spellings, default=[])
+    passing = [candidate for candidate in rivals if candidate.passes(case)]
+    if _spellings(voters) < WITNESSES or _spellings(voters) <= 2 * _spellings(passing):
         return None
-    return f"{len(voters)} differently written candidates agree on {_short(outputs[-1])} instead."
+    # Code that obeys a wrong test tends to pay for it elsewhere. Code that passes them all has found an edge case.
+    if any(rival.passed == len(rival.outputs) for rival in passing):
+        return None
+    value = _short(voters[0].outputs[case][-1])
+    return f"{_spellings(voters)} differently written candidates agree on {value} instead."
 
 
-def _sound_but_for(example: int, cases: Sequence[Case], candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates that may speak against an example: they pass all other given tests, and most generated ones."""
+def _spellings(candidates: Sequence[Candidate]) -> int:
+    return len({spelling(candidate.code) for candidate in candidates})
+
+
+def _flawless_but_for(example: int, cases: Sequence[Case], candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates that may speak against an example: they pass every test of another call, and there are several."""
     call = _call(cases[example])
     others = [n for n, case in enumerate(cases) if n != example and (call is None or _call(case) != call)]
-    given = [number for number in others if cases[number].origin != "generated"]
-    generated = [number for number in others if cases[number].origin == "generated"]
-    return [
-        candidate
-        for candidate in candidates
-        if all(map(candidate.passes, given)) and 2 * sum(map(candidate.passes, generated)) > len(generated)
-    ]
+    return [candidate for candidate in candidates if len(others) >= WITNESSES and all(map(candidate.passes, others))]
 
 
 def _contradiction(case: Case, claims: dict[str, tuple[object, Case]]) -> str | None:

@@ -1,14 +1,20 @@
 """Picks one of several versions of a function by what they did when they ran."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+from codecot.pipeline.spelling import spelling
 from codecot.sandbox import CasesRun, Limits
 from codecot.solution import Case
 
 CASE_LIMITS = Limits(cpu_seconds=1.0)
+# So many differently written programs that agree are taken to know better than a generated test.
+WITNESSES = 3
+
+_KINDS = {"user": "user test", "example": "example", "generated": "generated test"}
 
 
 @dataclass(frozen=True)
@@ -19,31 +25,95 @@ class Candidate:
     def passes(self, case: int) -> bool:
         return self.run.results[case].status == "passed"
 
+    @cached_property
+    def passed(self) -> int:
+        return sum(result.status == "passed" for result in self.run.results)
+
+    @cached_property
+    def outputs(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(result.outputs for result in self.run.results)
+
+    @cached_property
+    def is_hollow(self) -> bool:
+        """It returns nothing, whatever it is asked, and the tests do not want that: a stub, or code cut short."""
+        returns = any(value != "None" for values in self.outputs for value in values)
+        return not returns and 2 * self.passed <= len(self.outputs)
+
 
 @dataclass(frozen=True)
 class Choice:
     index: int
     reason: str
+    equals: int = 0  # later candidates with the same support
+
+
+class _Support(NamedTuple):
+    """Compared field by field, so each outranks all below it."""
+
+    loads: bool
+    user_tests: int
+    examples: int
+    answers: bool
+    passes_all: bool
+    passes_most: bool
+    agreement: float
 
 
 def choose(cases: Sequence[Case], candidates: Sequence[Candidate], doubted: Collection[int] = ()) -> Choice:
     """The best supported candidate; of equals, the earliest. Passing a `doubted` test earns nothing."""
-    trusted = [number for number in range(len(cases)) if number not in doubted]
-    alike = Counter(tuple(result.outputs for result in candidate.run.results) for candidate in candidates)
+    trusted = {kind: [n for n, case in enumerate(cases) if case.origin == kind and n not in doubted] for kind in _KINDS}
+    alike = Counter(candidate.outputs for candidate in candidates)
+    supports = [_support(candidate, trusted, alike[candidate.outputs]) for candidate in candidates]
+    index = supports.index(max(supports))
+    equals = supports.count(supports[index]) - 1
+    return Choice(index, _reason(candidates[index], candidates, trusted, len(set(doubted))), equals)
 
-    def passed(candidate: Candidate, origin: str) -> int:
-        return sum(candidate.passes(number) for number in trusted if cases[number].origin == origin)
 
-    def support(index: int) -> tuple[bool, int, int, float]:
-        candidate = candidates[index]
-        outputs = tuple(result.outputs for result in candidate.run.results)
-        score = (passed(candidate, "generated") + 0.5) * sum(map(bool, outputs)) * math.sqrt(alike[outputs])
-        return candidate.run.load_error is None, passed(candidate, "user"), passed(candidate, "example"), score
+def _support(candidate: Candidate, trusted: dict[str, list[int]], alike: int) -> _Support:
+    passed = {kind: sum(map(candidate.passes, numbers)) for kind, numbers in trusted.items()}
+    survived = sum(result.status in ("passed", "failed") or bool(result.outputs) for result in candidate.run.results)
+    return _Support(
+        loads=candidate.run.load_error is None,
+        user_tests=passed["user"],
+        examples=passed["example"],
+        answers=not candidate.is_hollow,
+        passes_all=passed["generated"] == len(trusted["generated"]),
+        passes_most=2 * passed["generated"] > len(trusted["generated"]),
+        # Right programs all return the same, and wrong ones differ. That holds even where every expected value is
+        # wrong, so a candidate that passes nothing still gets half a test's credit.
+        agreement=(passed["generated"] + 0.5) * survived * alike,
+    )
 
-    best = max(range(len(candidates)), key=support)
-    return Choice(best, f"It passes {sum(map(candidates[best].passes, trusted))} of {len(trusted)} tests.")
+
+def _reason(chosen: Candidate, candidates: Sequence[Candidate], trusted: dict[str, list[int]], doubted: int) -> str:
+    loaded = [candidate for candidate in candidates if candidate.run.load_error is None]
+    if not loaded:
+        return "No candidate loads."
+    if not chosen.run.results:
+        return f"There are no usable tests, and {len(loaded)} of {len(candidates)} candidates load."
+    counts = [
+        f"{sum(map(chosen.passes, numbers))} of {len(numbers)} {_KINDS[kind]}{'s' * (len(numbers) > 1)}"
+        for kind, numbers in trusted.items()
+        if numbers
+    ]
+    aside = f", with {doubted} more set aside as doubtful" if doubted else ""
+    sentences = [f"It passes {' and '.join(counts)}{aside}." if counts else "Every test is doubted."]
+    agreeing = sum(candidate.outputs == chosen.outputs for candidate in loaded)
+    if agreeing > 1 and any(chosen.outputs):
+        sentences.append(f"{agreeing} of {len(candidates)} candidates return the same values on the tests' inputs.")
+    return " ".join(sentences)
 
 
 def is_decisive(cases: Sequence[Case], candidates: Sequence[Candidate]) -> bool:
     """Whether more drafts are not worth asking for."""
-    return any(c.run.load_error is None and all(map(c.passes, range(len(cases)))) for c in candidates)
+    loaded = [candidate for candidate in candidates if candidate.run.load_error is None]
+    # With no tests this is any candidate that loads: nothing could show that another is better.
+    if any(candidate.passed == len(cases) for candidate in loaded):
+        return True
+    # Otherwise some test may be wrong, and then no draft will ever pass them all. Agreement has to settle it.
+    given = [number for number, case in enumerate(cases) if case.origin != "generated"]
+    generated = [number for number, case in enumerate(cases) if case.origin == "generated"]
+    sound = [c for c in loaded if all(map(c.passes, given)) and 2 * sum(map(c.passes, generated)) > len(generated)]
+    sound = [c for c in sound if all(result.status in ("passed", "failed") for result in c.run.results)]
+    spellings = Counter(outputs for outputs, _ in {(c.outputs, spelling(c.code)) for c in sound})
+    return any(count >= WITNESSES and 2 * count > len(loaded) for count in spellings.values())

@@ -1,15 +1,22 @@
-"""Tells programs that are written differently from copies of one program."""
+"""Compares programs by how they are written, without running them."""
 
 import ast
+import builtins
 import functools
+import math
+import re
+from collections.abc import Sequence
 
-from codecot.replies.syntax import Function
+from codecot.replies.syntax import Function, global_names
 from codecot.replies.testcode.lenient import parse
 
 
 @functools.lru_cache(maxsize=1024)
-def spelling(code: str) -> str:
-    """Equal for two programs that differ only in layout, comments, docstrings, annotations and local names."""
+def spelling(code: str) -> tuple[str, ...]:
+    """The words of a program's syntax tree.
+
+    Equal for two programs that differ only in layout, comments, docstrings, annotations and local names.
+    """
     module = ast.Module(parse(code) or parse(f"def body():\n{code}") or [], [])
     parts = list(ast.walk(module))
     local_names = [
@@ -22,7 +29,7 @@ def spelling(code: str) -> str:
     def numbered(name: str) -> str:
         return numbers.setdefault(name, str(len(numbers))) if name in local_names else name
 
-    words: list[object] = []
+    words: list[str] = []
     pending: list[object] = [module]
     while pending:
         match part := pending.pop():
@@ -39,5 +46,21 @@ def spelling(code: str) -> str:
             case list():
                 pending += [*part, "]"]
             case _:
-                words.append(part)
-    return repr(words) if module.body else code.strip()
+                words.append(repr(part))
+    return tuple(words if module.body else code.split())
+
+
+def most_plausible_first(prompt: str, completions: Sequence[str]) -> list[int]:
+    """Positions in `completions`: first those without an evident flaw, and of them the most like the others."""
+    phrases = [set(zip(words, words[1:], words[2:], strict=False)) for words in map(spelling, completions)]
+
+    def plausibility(index: int) -> tuple[bool, bool, float]:
+        read, bound = global_names(prompt + completions[index])
+        own = phrases[index]
+        return (
+            bool({"Return", "Yield", "YieldFrom"} & set(spelling(completions[index]))),
+            not read - bound - set(dir(builtins)) or bool(re.search(r"import \*", prompt + completions[index])),
+            math.fsum(len(own & other) / (len(own | other) or 1) for other in phrases),
+        )
+
+    return sorted(range(len(completions)), key=plausibility, reverse=True)

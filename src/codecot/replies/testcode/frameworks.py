@@ -57,6 +57,8 @@ def _plain(node: ast.AST) -> ast.AST | None:
     match node:
         case ast.Assert(ast.Tuple([test, ast.Constant(str())])) | ast.Assert(test):
             return ast.Assert(test)
+        case ast.Expr(ast.Compare() as test):  # the word `assert` was left out
+            return ast.Assert(test)
         case ast.With([ast.withitem(ast.Call(_, [error, *rest]) as call)], body) if last_name(call) in _RAISES:
             return must_raise(body, error, rest[0] if rest else _keywords(call).get("match"))
         case ast.Expr(ast.Call(_, [error, function, *rest], keywords) as call) if last_name(call) in _RAISES[:2]:

@@ -1,0 +1,68 @@
+"""`codecot select`: pick one of each task's candidates by running them."""
+
+import gzip
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from codecot.errors import InputError
+from codecot.files import replacing
+from codecot.terminal import printable
+
+log = logging.getLogger(__name__)
+
+
+def select(
+    pool: Annotated[Path, typer.Argument(help="JSON Lines; each row has task_id, candidates and tests.")],
+    out: Annotated[Path, typer.Option(help="Where to write the chosen samples, in human-eval's format.")],
+    examples: Annotated[bool, typer.Option(help="Also run the examples in each task's docstring.")] = False,
+    dataset: Annotated[
+        str, typer.Option(envvar="CODECOT_DATASET", help="A name, hf:ID or a file in HumanEval's format.")
+    ] = "humaneval",
+    workers: Annotated[int | None, typer.Option(min=1, help="Tasks at a time.", show_default="one a core")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Pick one of each task's candidates by running them on the pool's own tests. Needs no model."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from rich.console import Console
+    from rich.progress import track
+
+    from codecot.humaneval.datasets import load_dataset
+    from codecot.studies.pools import read_pools, select_from
+
+    pools = read_pools(pool, load_dataset(dataset))
+    if out.is_file() and out.samefile(pool):
+        raise InputError(f"--out {out} is the pool itself. Name another file.")
+    console = Console(stderr=True)
+    threads = ThreadPoolExecutor(workers or os.cpu_count())
+    # Opened first, so that a path that cannot be written costs no work.
+    with replacing(out) as stream:
+        try:
+            selecting = threads.map(lambda one: select_from(one, examples=examples), pools)
+            rows = list(track(selecting, "Selecting", len(pools), console=console, disable=not console.is_terminal))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        stream.write(gzip.compress(lines, mtime=0) if out.suffix == ".gz" else lines)
+
+    summary = {
+        "tasks": len(rows),
+        "candidates": sum(len(one.candidates) for one in pools),
+        "usable_tests": sum(row["usable_tests"] for row in rows),
+        "doubted_tests": sum(len(row["doubted"]) for row in rows),
+        "tasks_without_tests": sum(not row["usable_tests"] for row in rows),
+        "used_examples": any(row["used_examples"] for row in rows),
+    }
+    if summary["tasks_without_tests"]:
+        log.warning("No usable tests for %d of %d tasks.", summary["tasks_without_tests"], len(rows))
+    if as_json:
+        print(json.dumps(summary))
+        return
+    label = ", the docstrings' examples among them" if summary["used_examples"] else ""
+    print(f"Chose {len(rows):,} of {summary['candidates']:,} candidates and wrote them to {printable(str(out))}.")
+    print(f"Tests: {summary['usable_tests']:,} run{label}; {summary['doubted_tests']:,} doubted.")
