@@ -1,9 +1,12 @@
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.scripted import ScriptedModel
+from support.toy import toy_answer, write_toy_dataset
 
 from codecot.cli.main import main
 
@@ -47,3 +50,16 @@ def outside_data():
     if not folder.is_dir():
         pytest.skip("needs the outside data folder, ../shared/data")
     return folder
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Starts scripted models: `scripted(answer)`. Waits between retries are made short."""
+    monkeypatch.setattr("codecot.models.backend.FIRST_WAIT_SECONDS", 0.001)
+    with contextlib.ExitStack() as servers:
+        yield lambda answer=toy_answer, **options: servers.enter_context(ScriptedModel(answer, **options))
+
+
+@pytest.fixture
+def toy_dataset(tmp_path):
+    return write_toy_dataset(tmp_path / "toy.jsonl")

@@ -1,0 +1,110 @@
+"""Replies as one portable file, so that anyone can re-derive a study without the model.
+
+It is JSON Lines, gzipped if its name ends in `.gz`: a header, then one `Entry` a line.
+"""
+
+import gzip
+import json
+import platform
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from codecot.errors import InputError
+from codecot.files import write_atomically
+from codecot.models.errors import MissingReply
+from codecot.models.request import Reply, Source
+from codecot.models.store import Entry
+
+FORMAT = "codecot-replies"
+FORMAT_VERSION = 1
+
+
+def write_export(path: Path, entries: Sequence[Entry]) -> None:
+    header = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "replies": len(entries),
+        "models": [source.model_dump() for source in dict.fromkeys(entry.source for entry in entries)],
+        "python": sorted({entry.python for entry in entries}),
+    }
+    lines = [json.dumps(header), *(entry.model_dump_json() for entry in entries)]
+    content = "".join(f"{line}\n" for line in lines).encode()
+    write_atomically(path, gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
+
+
+class Replay:
+    """An export, opened to answer requests."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        entries = _read_entries(path)
+        self._replies = {entry.key: entry.reply for entry in entries}
+        self._pythons = sorted({entry.python for entry in entries})
+        self.sources = [source for source, _ in Counter(entry.source for entry in entries).most_common()]
+
+    def source(self, name: str | None) -> Source:
+        """The model that `name` means, with the sampling that most of its replies had."""
+        matches = [
+            source
+            for source in self.sources
+            if name in (None, source.name, source.identity) or (name == "local" and source.name.startswith("local:"))
+        ]
+        if len({source.identity for source in matches}) != 1:
+            # The same name on two servers is two models, which only their identities tell apart.
+            held = sorted({source.identity if name and matches else source.name for source in self.sources})
+            raise InputError(f"{self.path} holds replies of {' and '.join(held)}. Choose one with --model.")
+        return matches[0]
+
+    def get(self, key: str) -> Reply:
+        if key in self._replies:
+            return self._replies[key]
+        message = (
+            f"{self.path} has no reply for a request of this run. "
+            "Use the recipe, tasks and sampling that it was recorded with, or leave out --replay."
+        )
+        if self._pythons != [platform.python_version()]:
+            message += (
+                f" It was recorded on Python {' and '.join(self._pythons)} and this is {platform.python_version()}: "
+                "repair requests quote error texts, which differ between versions."
+            )
+        raise MissingReply(message)
+
+
+def _read_entries(path: Path) -> list[Entry]:
+    lines = [(number, line) for number, line in enumerate(_read_text(path).split("\n"), start=1) if line.strip()]
+    try:
+        header = json.loads(lines[0][1])
+    except (IndexError, ValueError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise InputError(f"{path} is not an export of replies. `codecot store export FILE` writes one.")
+    if header.get("version") != FORMAT_VERSION:
+        raise InputError(f"{path} is from a newer codecot (format {header.get('version')}). Upgrade codecot.")
+    entries = []
+    for number, line in lines[1:]:
+        try:
+            entries.append(Entry.model_validate_json(line))
+        except ValidationError as error:
+            raise InputError(f"{path}, line {number} is damaged: {error.errors()[0]['msg']}. {_GET_AGAIN}") from None
+    if not entries:
+        raise InputError(f"{path} holds no replies. {_GET_AGAIN}")
+    return entries
+
+
+_GET_AGAIN = "Copy or export the file again."
+
+
+def _read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.decompress(content)
+        return content.decode(json.detect_encoding(content))
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged: {error}. {_GET_AGAIN}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path given to --replay.") from None

@@ -1,0 +1,165 @@
+"""An OpenAI-compatible server, such as vLLM, Ollama, llama.cpp or our own engine, through the `openai` client."""
+
+import contextlib
+import email.utils
+import json
+import logging
+import os
+import re
+import time
+from typing import Any
+
+import openai
+
+from codecot.models import backend
+from codecot.models.errors import ModelError, ModelSettingError, RequestFailed, Unavailable
+from codecot.models.request import Reply, Request
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 10.0
+# Settings that some servers and all reasoning models refuse, with the words that their refusals use.
+_OPTIONAL = {
+    "max_tokens": "max_completion_tokens",
+    "temperature": "temperature",
+    "seed": r"\bseed\b",
+    "response_format": "response.format|json.schema|structured",
+    "chat_template_kwargs": "chat_template_kwargs",
+}
+
+
+class Server:
+    def __init__(self, model: str, base_url: str, api_key: str | None, key_variable: str = "OPENAI_API_KEY") -> None:
+        self._model = model
+        self._base_url = base_url
+        self._api_key = api_key
+        self._key_variable = key_variable
+        self._address = backend.public_address(base_url)
+        self._clients: dict[int, openai.OpenAI] = {}
+        self._refused: frozenset[str] = frozenset()
+        self._served: dict[str, Any] = {}
+
+    def check(self) -> None:
+        try:
+            listing = self._client().get("/models", cast_to=str, options={"timeout": _CHECK_SECONDS})
+        except openai.APIConnectionError as error:
+            raise ModelError(
+                f"Cannot reach {self._address} ({self._redact(str(error.__cause__ or error))}). "
+                "Start the server, or correct --base-url (CODECOT_BASE_URL)."
+            ) from None
+        except openai.APIStatusError as error:
+            # Not every server lists its models, nor may every key: then the first request is the check.
+            if error.status_code == 401 and "scope" not in error.response.text:
+                raise self._refusal(error) from None
+            return
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            self._served = {str(model["id"]): model for model in json.loads(listing)["data"]}
+        if self._served and not {self._model, f"{self._model}:latest"} & self._served.keys():
+            # Not yet an error: llama.cpp answers to any name.
+            log.warning("%s does not list the model %s. %s", self._address, self._model, self._hint())
+
+    def context_tokens(self) -> int | None:
+        facts = self._served.get(self._model, {})
+        sizes = (facts.get(name) for name in ("max_model_len", "context_length", "context_window"))
+        return next((size for size in sizes if isinstance(size, int)), None)
+
+    def send(self, request: Request) -> Reply:
+        started = time.monotonic()
+        body = self._body(request)
+        try:
+            # The raw call skips the client's walk over the parameters, which costs more than all the rest.
+            answer = self._client().post("/chat/completions", body=body, cast_to=str)
+        except openai.APITimeoutError:
+            raise Unavailable(f"{self._address} timed out.") from None
+        except openai.APIConnectionError as error:
+            cause = self._redact(str(error.__cause__ or error))
+            raise Unavailable(f"The connection to {self._address} failed ({cause}).") from None
+        except openai.APIStatusError as error:
+            failure = self._refusal(error)
+            if type(failure) is RequestFailed and self._leave_out_refused(body, error.response.text):
+                return self.send(request)
+            raise failure from None
+        return self._read(request, answer, started)
+
+    def _client(self) -> openai.OpenAI:
+        # One a process: a forked child must not speak on its parent's connections.
+        if os.getpid() not in self._clients:
+            self._clients[os.getpid()] = openai.OpenAI(
+                base_url=self._base_url, api_key=self._api_key or "none", max_retries=0, timeout=backend.TIMEOUT_SECONDS
+            )
+        return self._clients[os.getpid()]
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": self._model,
+            "messages": [message.model_dump() for message in request.messages],
+            "temperature": request.temperature,
+            # Ollama knows only the older name.
+            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": request.max_tokens,
+        }
+        if request.temperature > 0:
+            body["seed"] = request.sample  # a server with a fixed seed would otherwise repeat one sample
+        if not request.thinking:
+            body["chat_template_kwargs"] = {"enable_thinking": False}
+        if request.json_schema:
+            body["response_format"] = backend.response_format(request.json_schema)
+        return {name: value for name, value in body.items() if name not in self._refused}
+
+    def _leave_out_refused(self, body: dict[str, Any], said: str) -> bool:
+        for name, words in _OPTIONAL.items():
+            if name in body and re.search(words, said, re.IGNORECASE):
+                if name not in self._refused and name != "max_tokens":
+                    log.warning("%s does not take the setting %s, so it is left out.", self._address, name)
+                self._refused |= {name}
+                return True
+        return False
+
+    def _read(self, request: Request, answer: str, started: float) -> Reply:
+        try:
+            fields = json.loads(answer)
+            choice, usage = fields["choices"][0], fields.get("usage") or {}
+            text = choice["message"].get("content") or ""
+            if isinstance(text, list):
+                text = "".join(part.get("text", "") for part in text)
+            counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
+            cut_off = choice.get("finish_reason") == "length"
+            return backend.reply_to(request, text, cut_off=cut_off, usage=counts, started=started)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            start = self._redact(answer)[:200]
+            raise Unavailable(f"{self._address} sent no chat completion, but {start!r}. Check --base-url.") from None
+
+    def _refusal(self, error: openai.APIStatusError) -> ModelError:
+        said = error.response.text
+        if isinstance(error.body, dict) and "message" in error.body:
+            said = f"{error.body['message']} {error.body.get('code') or error.body.get('type') or ''}"
+        failure = backend.refusal(
+            error.status_code,
+            self._redact(said),
+            who=f"{self._model} at {self._address}",
+            key_variable=self._key_variable,
+            retry_after=_seconds(error.response.headers.get("retry-after")),
+        )
+        unknown_name = error.status_code == 400 and self._served and self._model not in self._served
+        if error.status_code in (404, 405) or (unknown_name and self._model in said):
+            return ModelSettingError(f"{failure} {self._hint()}".strip())
+        return failure
+
+    def _hint(self) -> str:
+        if self._served:
+            return f"For --model it offers {', '.join(f'openai/{name}' for name in list(self._served)[:8])}."
+        return "" if self._address.endswith("/v1") else "Most servers' addresses end in /v1."
+
+    def _redact(self, text: str) -> str:
+        """Some servers quote the key that they refuse. A short one is a placeholder, and would match ordinary words."""
+        return text.replace(self._api_key, "[key]") if self._api_key and len(self._api_key) >= 8 else text
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """The header is a number of seconds, or a date."""
+    if retry_after is None:
+        return None
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return None

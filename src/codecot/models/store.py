@@ -1,0 +1,177 @@
+"""The reply store: one SQLite file that threads and processes share, so that no request is paid for twice."""
+
+import contextlib
+import os
+import platform
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from codecot.errors import CodeCoTError, InputError
+from codecot.models.claims import claim
+from codecot.models.request import Reply, Request, Source
+from codecot.solution import Cost, Record
+
+FORMAT_VERSION = 1
+_BUSY_SECONDS = 60
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS replies (
+    key TEXT PRIMARY KEY, reply TEXT NOT NULL, source TEXT NOT NULL, python TEXT NOT NULL, request TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS spending (
+    job TEXT PRIMARY KEY, requests INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, seconds REAL
+);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+_ADD_SPENDING = """
+INSERT INTO spending VALUES (?, 1, ?, ?, ?) ON CONFLICT (job) DO UPDATE SET
+    requests = requests + 1,
+    prompt_tokens = prompt_tokens + excluded.prompt_tokens,
+    completion_tokens = completion_tokens + excluded.completion_tokens,
+    seconds = seconds + excluded.seconds
+"""
+
+
+class Entry(Record):
+    """A stored reply with all that led to it. `python` wrote the error texts in the request."""
+
+    key: str
+    source: Source
+    python: str
+    request: Request
+    reply: Reply
+
+
+class ReplyStore:
+    """Replies by their request's key. A job is one command with all its processes; the store adds up its spending."""
+
+    def __init__(self, folder: Path | str | None = None) -> None:
+        chosen = folder or os.environ.get("CODECOT_STORE") or platformdirs.user_cache_path("codecot") / "store"
+        self.folder = Path(chosen).expanduser().absolute()
+        self.path = self.folder / "replies.sqlite"
+        self._connection: sqlite3.Connection | None = None
+        with _lock:
+            _stores.add(self)
+
+    def get(self, key: str) -> Reply | None:
+        with self._database() as database:
+            row = database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        return Reply.model_validate_json(row[0]) if row else None
+
+    def claim(self, key: str) -> contextlib.AbstractContextManager[None]:
+        return claim(self.folder / "in-flight.lock", key)
+
+    def put(self, key: str, source: Source, request: Request, reply: Reply, job: str) -> Reply:
+        """Returns the reply that stands, which is another process's if that came first."""
+        row = (key, reply.model_dump_json(), source.model_dump_json(), platform.python_version())
+        with self._database() as database, database:
+            database.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)", (*row, request.model_dump_json()))
+            database.execute(_ADD_SPENDING, (job, reply.prompt_tokens, reply.completion_tokens, reply.seconds))
+        return self.get(key) or reply
+
+    def spent(self, job: str) -> Cost:
+        with self._database() as database:
+            row = database.execute("SELECT * FROM spending WHERE job = ?", (job,)).fetchone()
+        if row is None:
+            return Cost()
+        return Cost(requests=row[1], prompt_tokens=row[2], completion_tokens=row[3], seconds=row[4])
+
+    def entries(self) -> Iterator[Entry]:
+        """Every reply, in the order of arrival."""
+        last = 0
+        while True:
+            with self._database() as database:
+                query = "SELECT rowid, * FROM replies WHERE rowid > ? ORDER BY rowid LIMIT 500"
+                rows = database.execute(query, (last,)).fetchall()
+            if not rows:
+                return
+            last = rows[-1][0]
+            for _, key, reply, source, python, request in rows:
+                yield Entry(
+                    key=key,
+                    source=Source.model_validate_json(source),
+                    python=python,
+                    request=Request.model_validate_json(request),
+                    reply=Reply.model_validate_json(reply),
+                )
+
+    def close(self) -> None:
+        with _lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+    @contextlib.contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        with _lock:
+            try:
+                self._connection = self._connection or self._open()
+                yield self._connection
+            except sqlite3.Error as error:
+                raise self._explain(error) from None
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"Cannot keep replies in {self.folder}: {error.strerror}. {_CHOOSE_ANOTHER}") from None
+        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, check_same_thread=False)
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise InputError(f"{self.path} is from a newer codecot (format {version}). Upgrade codecot to use it.")
+        if version == 0:
+            _create(connection)
+        connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode a killed process still loses nothing
+        return connection
+
+    def _explain(self, error: sqlite3.Error) -> CodeCoTError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_FULL" or name.startswith("SQLITE_IOERR"):
+            return CodeCoTError(
+                f"Cannot write to the reply store {self.path}: the disk is full or failing ({error}). "
+                "Free some space and run the same command again; the replies so far are kept."
+            )
+        if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            return InputError(f"The reply store {self.path} is damaged ({error}). Move it away. {_CHOOSE_ANOTHER}")
+        return CodeCoTError(f"Cannot use the reply store {self.path}: {error}. {_CHOOSE_ANOTHER}")
+
+
+_CHOOSE_ANOTHER = "--store or CODECOT_STORE names another folder."
+
+
+def _create(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait its turn to switch to WAL, and several processes may be creating the file.
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    connection.executescript(_SCHEMA)
+
+
+_lock = threading.RLock()
+_stores: weakref.WeakSet[ReplyStore] = weakref.WeakSet()
+
+
+def _close_before_fork() -> None:
+    """A connection carried into a child can corrupt the file, and Cognify forks for every task."""
+    _lock.acquire()
+    for store in list(_stores):
+        store.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)

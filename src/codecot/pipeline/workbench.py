@@ -1,0 +1,48 @@
+"""Where one task's code is read and run. Filling a stub in a user's module subclasses it."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+from codecot.pipeline.selection import CASE_LIMITS
+from codecot.replies.cases import read_cases
+from codecot.replies.code import Code, read_code, whole_program
+from codecot.replies.examples import read_examples
+from codecot.sandbox import CasesRun, shared_sandbox
+from codecot.solution import Attempt, Case
+from codecot.task import Task
+
+
+class Workbench:
+    """Code runs in this machine's sandbox, or in that of whichever machine `executor` sends it to."""
+
+    def __init__(self, task: Task, executor: Executor | None = None) -> None:
+        self.task = task
+        self._executor = executor
+
+    def read_code(self, reply: str) -> Code:
+        return read_code(reply, self.task.prompt, self.task.entry_point)
+
+    def read_tests(self, reply: str) -> list[Case]:
+        return [Case(source=source) for source in read_cases(reply, self.task.entry_point)]
+
+    def given_tests(self, examples: bool) -> list[Case]:
+        """The tests that no model wrote, the most trusted first."""
+        sources = read_examples(self.task.prompt, self.task.entry_point) if examples else []
+        return [Case(source=source, origin="example") for source in sources]
+
+    def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
+        job = self.task.prompt + code.completion, [case.source for case in cases], self.task.entry_point
+        return self._executor.submit(_run, *job).result() if self._executor else _run(*job)
+
+    def whole_program(self, code: Code) -> str:
+        return whole_program(self.task.prompt, code, self.task.entry_point)
+
+    def on_request(self, purpose: str) -> None:
+        """Called before each request ("draft", "tests" or "refine"), for showing progress."""
+
+    def on_attempt(self, attempt: Attempt, cases: Sequence[Case]) -> None:
+        """Called when a version has been tried, for showing progress."""
+
+
+def _run(program: str, cases: list[str], watch: str) -> CasesRun:
+    return shared_sandbox().run_cases([program], cases, watch=watch, limits=CASE_LIMITS)[0]

@@ -1,0 +1,173 @@
+"""A scripted model: an OpenAI-compatible server on loopback whose answers a test writes. It says nothing of quality."""
+
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+NAME = "openai/scripted"
+
+
+@dataclass
+class Asked:
+    """One request, as the server got it."""
+
+    body: dict
+    headers: dict
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def system(self):
+        return self.messages[0]["content"]
+
+    @property
+    def question(self):
+        return self.messages[-1]["content"]
+
+    @property
+    def purpose(self):
+        last_line = self.question.rpartition("\n")[2]
+        starts = {"Implement `": "draft", "Write tests for `": "tests", "Fix `": "refine"}
+        return next((purpose for start, purpose in starts.items() if last_line.startswith(start)), "other")
+
+    @property
+    def function(self):
+        return self.question.rpartition("\n")[2].split("`")[1]
+
+    @property
+    def shots(self):
+        return (len(self.messages) - 2) // 2
+
+    @property
+    def cot(self):
+        return "step by step" in self.system
+
+    @property
+    def sample(self):
+        return self.body.get("seed", 0)
+
+
+@dataclass
+class Refusal:
+    """An answer that is an HTTP error."""
+
+    status: int
+    message: str = "scripted failure"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class CutOff:
+    """An answer that ended at the token limit."""
+
+    text: str
+
+
+HANG_UP = object()  # an answer that drops the connection
+
+
+def block(code):
+    return f"```python\n{code.strip(chr(10))}\n```"
+
+
+class ScriptedModel:
+    """`answer` maps an `Asked` to text, a `CutOff`, a `Refusal` or `HANG_UP`. `asked` lists the requests so far."""
+
+    def __init__(self, answer: Callable, key=None, models=("scripted",)):
+        self.answer, self.key, self.models = answer, key, models
+        self.asked = []
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.flags = ["--model", NAME, "--base-url", self.url]
+        self.environment = {"CODECOT_MODEL": NAME, "CODECOT_BASE_URL": self.url}
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def purposes(self):
+        return [asked.purpose for asked in self.asked]
+
+    def connect(self, **settings):
+        import codecot
+
+        return codecot.connect(NAME, self.url, **settings)
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+    block_on_close = False
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        if self._admitted("/v1/models"):
+            self._send(200, {"object": "list", "data": [{"id": name} for name in self.server.model.models]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self._admitted("/v1/chat/completions"):
+            return
+        model = self.server.model
+        if body["model"] not in model.models:
+            self._refuse(Refusal(404, f"The model {body['model']} does not exist."))
+            return
+        asked = Asked(body, dict(self.headers))
+        model.asked.append(asked)
+        answer = model.answer(asked)
+        if answer is HANG_UP:
+            self.close_connection = True
+        elif isinstance(answer, Refusal):
+            self._refuse(answer)
+        else:
+            text, finish = (answer.text, "length") if isinstance(answer, CutOff) else (answer, "stop")
+            prompt_tokens, completion_tokens = sum(len(m["content"]) for m in asked.messages) // 4, len(text) // 4
+            usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
+            choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+            self._send(200, {"id": "scripted", "model": body["model"], "choices": [choice], "usage": usage})
+
+    def _admitted(self, path):
+        key, given = self.server.model.key, self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self.path != path:
+            self._refuse(Refusal(404, "Not found"))
+        elif key and given != key:
+            self._refuse(Refusal(401, f"Incorrect API key provided: {given}"))
+        else:
+            return True
+        return False
+
+    def _refuse(self, refusal):
+        self._send(refusal.status, {"error": {"message": refusal.message}}, refusal.headers)
+
+    def _send(self, status, fields, headers=None):
+        content = json.dumps(fields).encode()
+        try:
+            self.send_response(status)
+            for name, value in {
+                "Content-Type": "application/json",
+                "Content-Length": len(content),
+                **(headers or {}),
+            }.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(content)
+        except ConnectionError:
+            self.close_connection = True  # a test killed its client
+
+    def log_message(self, *_):
+        pass
