@@ -1,0 +1,138 @@
+"""Tasks a minute on the local engine: the default tuning, and one change at a time.
+
+    uv run python benchmarks/engine.py
+    uv run python benchmarks/engine.py --model local --tasks 6 --variants no-speculation 4-slots
+
+A task is a draft, its tests and one repair, with the product's prompts, on HumanEval's train split. Every draft is
+repaired, on the same feedback, so that the variants do the same work. Run it on an otherwise idle machine.
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import openai
+
+from codecot import Draft, Refine, TestWriter
+from codecot.humaneval.datasets import load_dataset
+from codecot.humaneval.grader import grade
+from codecot.models.connect import LOCAL_SAMPLING
+from codecot.models.local import resolve_local
+from codecot.models.local.engine import private_engine
+from codecot.models.local.tuning import Tuning, available_cores
+from codecot.models.model import Model
+from codecot.models.request import Reply, Source
+from codecot.replies.code import read_code
+
+FEEDBACK = "It returns a wrong result for one of the tests."
+
+
+@dataclass(frozen=True)
+class Variant:
+    tuning: Tuning = field(default_factory=Tuning)
+    stop_at_fence: bool = False
+    limit_share: float = 1.0  # of the product's token limits
+
+
+VARIANTS = {
+    "default": Variant(),
+    "4-slots": Variant(Tuning(slots=4)),
+    "half-threads": Variant(Tuning(threads=max(1, (available_cores() or 2) // 2))),
+    "no-prefix-cache": Variant(Tuning(cache_mib=0)),
+    "no-speculation": Variant(Tuning(speculation=False)),
+    "stop-at-fence": Variant(stop_at_fence=True),
+    "half-token-limit": Variant(limit_share=0.5),
+    "flash-attention": Variant(Tuning(flash_attention=True)),
+    "no-repacking": Variant(Tuning(repack_weights=False)),
+    "long-spin": Variant(Tuning(spin_count=300_000)),
+}
+USUAL_VARIANTS = list(VARIANTS)[1:7]
+
+
+class Meter:
+    """A backend that sends a variant's settings, and keeps llama.cpp's own timings of each reply."""
+
+    def __init__(self, engine, variant):
+        self.client = openai.OpenAI(base_url=engine.base_url, api_key=engine.api_key, timeout=3600)
+        self.variant = variant
+        self.timings = {}
+
+    def send(self, request):
+        answer = self.client.chat.completions.create(
+            model="local",
+            messages=[message.model_dump() for message in request.messages],
+            temperature=request.temperature,
+            max_completion_tokens=round(request.max_tokens * self.variant.limit_share),
+            # A closing fence looks like a bare opening one, so this can cost an answer: see "Drafts passed".
+            stop=["\n```\n"] if self.variant.stop_at_fence else None,
+        )
+        self.timings[request.messages[-1].content] = answer.timings
+        return Reply(
+            text=answer.choices[0].message.content or "",
+            cut_off=answer.choices[0].finish_reason == "length",
+            prompt_tokens=answer.usage.prompt_tokens,
+            completion_tokens=answer.usage.completion_tokens,
+            seconds=0,
+        )
+
+
+def solve(task, model):
+    draft = Draft()(task.prompt, task.entry_point, model=model)
+    tests = TestWriter()(task.prompt, task.entry_point, model=model)
+    repair = Refine()(task.prompt, draft.code, FEEDBACK, task.entry_point, model=model)
+    return draft.exchange, tests.exchange, repair.exchange
+
+
+def measure(weights, variant, problems):
+    """Tasks a minute, and the table's other columns. Loading the model is not timed; filling its cache is."""
+    with private_engine(weights, variant.tuning) as engine, ThreadPoolExecutor(engine.slots) as pool:
+        meter = Meter(engine, variant)
+        model = Model(Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING), meter)
+        started = time.perf_counter()
+        solved = list(pool.map(lambda problem: solve(problem.task, model), problems))
+        minutes = (time.perf_counter() - started) / 60
+
+    def total(name, timings=None):
+        return sum(timing[name] for timing in timings or meter.timings.values())
+
+    repairs = [meter.timings[repair.messages[-1].content] for _, _, repair in solved]
+    passed = sum(
+        grade(problem, read_code(draft.reply, problem.task.prompt, problem.task.entry_point).completion).passed
+        for problem, (draft, _, _) in zip(problems, solved, strict=True)
+    )
+    return len(problems) / minutes, {
+        "Tokens read": total("prompt_n"),
+        "From cache": total("cache_n"),
+        "Written": total("predicted_n"),
+        "Read/s": f"{1000 * total('prompt_n') / total('prompt_ms'):.1f}",
+        "Written/s": f"{1000 * total('predicted_n') / total('predicted_ms'):.1f}",
+        "Written/s, repairs": f"{1000 * total('predicted_n', repairs) / total('predicted_ms', repairs):.1f}",
+        "Cut off": sum(exchange.cut_off for exchanges in solved for exchange in exchanges),
+        "Drafts passed": passed,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--tasks", type=int, default=4, choices=range(1, 41), metavar="1..40")
+    parser.add_argument("--variants", nargs="*", default=USUAL_VARIANTS, choices=VARIANTS, help="beside the default")
+    options = parser.parse_args()
+    weights = resolve_local(options.model)
+    problems = load_dataset().split("train")[: options.tasks]
+
+    print(f"{weights.name}, {len(problems)} tasks, {available_cores()} cores\n")
+    default_rate = None
+    for name in dict.fromkeys(["default", *options.variants]):
+        rate, columns = measure(weights, VARIANTS[name], problems)
+        if default_rate is None:
+            default_rate = rate
+            print("| Variant | Tasks a minute | Against default |", " | ".join(columns), "|")
+            print("|---" + "|--:" * (len(columns) + 2) + "|")
+        cells = [name, f"{rate:.2f}", f"{rate / default_rate:.2f}", *map(str, columns.values())]
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
