@@ -115,6 +115,13 @@ def test_stubs_and_crashes_are_no_witnesses(bodies):
     assert doubts(bodies, expecting(SOUND)) == {}
 
 
+def test_generators_agree_by_what_they_yield():
+    cases = [Case(source="assert list(f(1)) == [9]")]
+    assert doubts(["yield 1", "yield 2", "yield 3"], cases) == {}
+    found = doubts(["yield 2 * x", "yield x + x", "yield x << 1"], cases)
+    assert found == {0: "3 differently written candidates agree on [2] instead."}
+
+
 def test_code_that_fails_an_example_is_no_witness():
     assert doubts(SQUARES, expecting({5: 10}, "example") + expecting(SOUND)) == {}
 

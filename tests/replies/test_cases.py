@@ -73,6 +73,20 @@ def test_reads_replies_without_fences_and_not_their_thoughts():
     ]
 
 
+def test_asserts_in_a_list_of_prose():
+    assert read_cases(f"1. `{ONE}` checks one.\n- {TWO}", "f") == [ONE, TWO]
+
+
+def test_a_file_that_a_test_reads_is_still_written():
+    code = "with open('a', 'w') as file:\n    file.write('x')\nassert f('a') == 'x'"
+    assert cases(code) == [code]
+
+
+def test_runaway_replies_are_bounded():
+    assert len(cases("\n".join(f"assert f({n}) == 0" for n in range(300)))) == 200
+    assert cases(f"assert f(0) == 0x{'f' * 5000}\n{ONE}") == [ONE]
+
+
 def test_the_last_line_of_a_reply_that_was_cut_off_is_not_believed():
     assert read_cases(f"```python\n{ONE}\nassert f(99) == 10", "f", cut_off=True) == [ONE]
 

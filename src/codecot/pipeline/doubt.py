@@ -45,9 +45,8 @@ def _outvoted(case: int, witnesses: Sequence[Candidate], rivals: Sequence[Candid
     """Enough differently written witnesses return one other value, and the rivals that pass do not refute them."""
     votes: defaultdict[tuple[str, ...], list[Candidate]] = defaultdict(list)
     for candidate in witnesses:
-        result = candidate.run.results[case]
-        if result.status == "failed" and result.outputs and not candidate.is_hollow:
-            votes[result.outputs].append(candidate)
+        if candidate.run.results[case].status == "failed" and candidate.outputs[case] and not candidate.is_hollow:
+            votes[candidate.outputs[case]].append(candidate)
     voters = max(votes.values(), key=_spellings, default=[])
     passing = [candidate for candidate in rivals if candidate.passes(case)]
     if _spellings(voters) < WITNESSES or _spellings(voters) <= 2 * _spellings(passing):

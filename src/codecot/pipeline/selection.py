@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from codecot.pipeline.spelling import spelling
-from codecot.sandbox import CasesRun, Limits
+from codecot.sandbox import CaseResult, CasesRun, Limits
 from codecot.solution import Case
 
 CASE_LIMITS = Limits(cpu_seconds=1.0)
@@ -31,13 +31,24 @@ class Candidate:
 
     @cached_property
     def outputs(self) -> tuple[tuple[str, ...], ...]:
-        return tuple(result.outputs for result in self.run.results)
+        """What it gave in each case; empty where it gave nothing that could be compared with another's."""
+        return tuple(map(_outputs, self.run.results))
 
     @cached_property
     def is_hollow(self) -> bool:
         """It returns nothing, whatever it is asked, and the tests do not want that: a stub, or code cut short."""
-        returns = any(value != "None" for values in self.outputs for value in values)
+        returns = any(value != "None" for result in self.run.results for value in result.outputs)
         return not returns and 2 * self.passed <= len(self.outputs)
+
+
+def _outputs(result: CaseResult) -> tuple[str, ...]:
+    # All generators and coroutines look alike, and code that works in place returns None. What the test then
+    # compared says more.
+    if not result.outputs or not all(value == "None" or value.startswith("<") for value in result.outputs):
+        return result.outputs
+    if result.status == "passed":
+        return ("as expected",)
+    return (result.actual,) if result.actual and not result.actual.startswith("<") else ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import keyword
 import re
 import sys
@@ -19,6 +20,8 @@ from codecot.replies.testcode.trees import expression, last_name, names_bound, n
 # Modules that tests use without importing them. None shares its name with a class or function of its own.
 _ASSUMED_MODULES = frozenset({"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"})
 _MODULE_UNDER_TEST = re.compile(r"solutions?|main|(your|my)_?\w+")
+_MOST_CHECKS = 200
+_IN_PROSE = re.compile(r"`(assert [^`\n]+)`|^[ \t]*(?:[-*]|\d+[.)]) +(assert .+)", re.MULTILINE)
 _UNUSABLE_NAMES = frozenset({UNKNOWN, "pytest", "approx", "raises", "self", "input"})
 
 
@@ -36,22 +39,25 @@ def read_cases(reply: str, entry_point: str, *, cut_off: bool = False) -> list[s
         if ">>>" in block and not re.search(rf"\bdef {re.escape(entry_point.rpartition('.')[2])}\b", block):
             module += readable_statements(doctests_as_code(block))
         module += readable_statements(prints_as_asserts(block))
-    return split_cases(module, entry_point)
+    mentioned = "\n".join(quoted or listed for quoted, listed in _IN_PROSE.findall(reply))
+    return split_cases(module, entry_point) or split_cases(readable_statements(mentioned), entry_point)
 
 
 def split_cases(module: list[ast.stmt], entry_point: str) -> list[str]:
     """The cases in some parsed test code."""
-    cases: dict[str, None] = {}
-    owner, _, function = entry_point.rpartition(".")
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry_point.split(".")):
         return []
-    # An expression nested thousands deep parses, but cannot be walked.
+    cases: dict[str, None] = {}
+    owner, _, function = entry_point.rpartition(".")
+    # An expression nested hundreds deep parses, but cannot be walked.
     with contextlib.suppress(RecursionError):
         module = [as_plain_python(statement) for statement in _aimed_at_candidate(module, entry_point)]
-        for trace in find_checks(module, expression(f"{owner}().{function}" if owner else function)):
-            case = [without_approx(step) for step in with_values_in_place(with_needed_set_up(trace, function))]
-            if _is_usable(case, entry_point) and (source := _standing_alone(case)):
-                cases[source] = None
+        checks = find_checks(module, expression(f"{owner}().{function}" if owner else function))
+        for trace in itertools.islice(checks, _MOST_CHECKS):
+            with contextlib.suppress(ValueError):  # a number with too many digits to write out
+                case = [without_approx(step) for step in with_values_in_place(with_needed_set_up(trace, function))]
+                if _is_usable(case, entry_point) and (source := _standing_alone(case)):
+                    cases[source] = None
     return list(cases)
 
 
@@ -111,7 +117,7 @@ def _is_inert(node: ast.expr) -> bool:
 def _is_usable(case: Trace, entry_point: str) -> bool:
     whole = ast.Module(case, [])
     owner, _, function = entry_point.rpartition(".")
-    if (names_read(whole) - names_bound(whole) | names_read(whole) & {"pytest"}) & _UNUSABLE_NAMES:
+    if (names_read(whole) - names_bound(whole)) & _UNUSABLE_NAMES:
         return False
     if (owner.partition(".")[0] or function) in names_bound(whole):
         return False

@@ -16,7 +16,7 @@ from codecot.replies.testcode.trees import assignment, calls_in, last_name, name
 Trace = list[ast.stmt]
 
 _SET_UP_METHODS = ("setUpClass", "setup_class", "setUp", "asyncSetUp", "setup_method", "setup")
-_MOST_STEPS = 2000  # nested tables multiply
+_MOST_STEPS = 1000  # nested tables multiply, and a model may repeat itself without end
 
 
 def is_check(node: ast.AST) -> bool:

@@ -1,6 +1,7 @@
 """Cuts what ran before a check down to what the check needs."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterator
 
@@ -21,20 +22,27 @@ _LOOKS_ONLY = re.compile(
     "abs|all|any|approx|bool|copy|count|deepcopy|dict|endswith|enumerate|float|index|int|isclose|isinstance|items|keys"
     "|len|list|max|min|print|range|repr|reversed|round|set|sorted|startswith|str|sum|tuple|type|values|zip"
 )
+_LONGEST_SET_UP = 30  # statements
 _REPEATS = (ast.For, ast.While, ast.comprehension, ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def with_needed_set_up(trace: Trace, function: str) -> Trace:
-    """The check that ends `trace`, after the statements that make or change the values it uses."""
+    """The check that ends `trace`, after the statements that make or change the values it uses.
+
+    Empty if those are too many to read.
+    """
     *before, check = trace
     kept, needed = [check], names_read(check)
     for position in reversed(range(len(before))):
         statement = before[position]
-        used = names_read(statement) & needed - {function}
-        if names_bound(statement) & needed:
+        read, bound, writes_file = _facts(statement)
+        used = read & needed - {function}
+        if len(kept) > _LONGEST_SET_UP:
+            return []
+        if bound & needed or writes_file:
             steps = [statement]
             if isinstance(statement, (ast.Assign, ast.AnnAssign, *_DEFINITIONS)):
-                needed -= names_bound(statement)
+                needed -= bound
         elif used and not isinstance(statement, _DEFINITIONS):
             values = {name: _value_of(name, before[:position]) for name in used}
             steps = list(_changes(statement, values, kept, function))
@@ -61,18 +69,27 @@ def with_values_in_place(case: Trace) -> Trace:
     return case
 
 
+@functools.lru_cache(maxsize=2048)  # every later check asks again
+def _facts(statement: ast.stmt) -> tuple[set[str], set[str], bool]:
+    """The names that `statement` reads and binds, and whether it prepares a file, which no name need show."""
+    writes = any(
+        last_name(call) in ("write", "writelines", "write_text", "write_bytes") for call in calls_in(statement)
+    )
+    return names_read(statement), names_bound(statement), writes and isinstance(statement, ast.With | ast.Expr)
+
+
 def _only_looks(statement: ast.stmt) -> bool:
     return all(_LOOKS_ONLY.fullmatch(last_name(call)) for call in calls_in(statement))
 
 
 def _value_of(name: str, before: Trace) -> ast.AST | None:
-    definition = next((statement for statement in reversed(before) if name in names_bound(statement)), None)
+    definition = next((statement for statement in reversed(before) if name in _facts(statement)[1]), None)
     return definition.value if isinstance(definition, ast.Assign) else definition
 
 
 def _changes(statement: ast.stmt, values: dict[str, ast.AST | None], later: Trace, function: str) -> Iterator[ast.stmt]:
     """What must be kept of `statement` because it may change one of `values`, which `later` uses."""
-    later_calls = {ast.unparse(call) for step in later for call in calls_in(step) if last_name(call) == function}
+    later_calls = {ast.unparse(call) for call in calls_in(later[-1]) if last_name(call) == function}
 
     def may_change(call: ast.Call) -> bool:
         if _LOOKS_ONLY.fullmatch(last_name(call)):
