@@ -151,12 +151,14 @@ def test_threads_follow_affinity_shared_cores_and_container_quota(tmp_path, monk
 
 
 @pytest.mark.real_model
-def test_converted_smollm2_tokenises_codes_and_samples_rightly():
-    from huggingface_hub import hf_hub_download
+def test_converted_smollm2_tokenises_codes_and_samples_rightly(empty_cache):
+    from huggingface_hub import snapshot_download
 
-    with private_engine(resolve_local(f"local:{SMOL}"), ONE_THREAD) as engine:
+    # Converted afresh, or a conversion cached earlier would hide a fault in the converter.
+    folder = snapshot_download(SMOL, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])
+    with private_engine(resolve_local(f"local:{folder}"), ONE_THREAD) as engine:
         assert engine.context_tokens == 8192
-        expected = Tokenizer.from_file(hf_hub_download(SMOL, "tokenizer.json")).encode(CODE).ids
+        expected = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(CODE).ids
         assert call(engine, "/tokenize", {"content": CODE})[1]["tokens"] == expected
 
         # Copying names in order takes working positions, so it fails if the q and k rows are not permuted.
