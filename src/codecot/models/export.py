@@ -41,18 +41,14 @@ class Replay:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        entries = _read_entries(path)
+        entries = read_export(path)
         self._replies = {entry.key: entry.reply for entry in entries}
         self._pythons = sorted({entry.python for entry in entries})
         self.sources = [source for source, _ in Counter(entry.source for entry in entries).most_common()]
 
     def source(self, name: str | None) -> Source:
         """The model that `name` means, with the sampling that most of its replies had."""
-        matches = [
-            source
-            for source in self.sources
-            if name in (None, source.name, source.identity) or (name == "local" and source.name.startswith("local:"))
-        ]
+        matches = [source for source in self.sources if source.is_called(name)]
         if len({source.identity for source in matches}) != 1:
             # The same name on two servers is two models, which only their identities tell apart.
             held = sorted({source.identity if name and matches else source.name for source in self.sources})
@@ -74,7 +70,7 @@ class Replay:
         raise MissingReply(message)
 
 
-def _read_entries(path: Path) -> list[Entry]:
+def read_export(path: Path) -> list[Entry]:
     lines = [(number, line) for number, line in enumerate(_read_text(path).split("\n"), start=1) if line.strip()]
     try:
         header = json.loads(lines[0][1])

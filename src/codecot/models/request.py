@@ -19,11 +19,15 @@ class Sampling(Record):
 
 
 class Source(Record):
-    """Who answers. `name` is what the user types; `identity` is the name with its server, or a local model's weights."""
+    """Who answers. `name` is what the user types; `identity` adds its server, or names a local model's weights."""
 
     name: str
     identity: str
     sampling: Sampling
+
+    def is_called(self, name: str | None) -> bool:
+        """Whether a user's --model can mean this source. Leaving it out can mean any."""
+        return name in (None, self.name, self.identity) or (name == "local" and self.name.startswith("local:"))
 
 
 class Request(Record):

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -32,6 +32,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
+_ADD_REPLY = "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)"
 _ADD_SPENDING = """
 INSERT INTO spending VALUES (?, 1, ?, ?, ?) ON CONFLICT (job) DO UPDATE SET
     requests = requests + 1,
@@ -74,9 +75,18 @@ class ReplyStore:
         """Returns the reply that stands, which is another process's if that came first."""
         row = (key, reply.model_dump_json(), source.model_dump_json(), platform.python_version())
         with self._database() as database, database:
-            database.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)", (*row, request.model_dump_json()))
+            database.execute(_ADD_REPLY, (*row, request.model_dump_json()))
             database.execute(_ADD_SPENDING, (job, reply.prompt_tokens, reply.completion_tokens, reply.seconds))
         return self.get(key) or reply
+
+    def add(self, entries: Iterable[Entry]) -> int:
+        """Takes in replies that were paid for elsewhere. Returns how many were new."""
+        rows = [
+            (e.key, e.reply.model_dump_json(), e.source.model_dump_json(), e.python, e.request.model_dump_json())
+            for e in entries
+        ]
+        with self._database() as database, database:
+            return database.executemany(_ADD_REPLY, rows).rowcount
 
     def spent(self, job: str) -> Cost:
         with self._database() as database:

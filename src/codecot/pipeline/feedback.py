@@ -28,7 +28,9 @@ def feedback(version: Version, cases: Sequence[Case], doubted: Collection[int] =
             lines.append(f"Expected: {result.expected}")
         if result.actual is not None:
             lines.append(f"Actual: {result.actual}")
-        shown.append("\n".join([*lines, result.message]))
+        # A failed assertion's message goes on to quote the line that is shown above.
+        error = result.message.removesuffix(f"\n  in: {source}")
+        shown.append("\n".join([*lines, error]))
     return "\n\n".join(shown[:_MOST_FAILURES])
 
 

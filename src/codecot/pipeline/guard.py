@@ -42,7 +42,7 @@ def repair_guarded(trail: Trail, start: Version, steps: int) -> Version:
 
 
 def review_tests(trail: Trail) -> set[int]:
-    """Records which tests are doubted. Only drafts testify: repairs that share a parent's mistake are not independent."""
+    """Records which tests are doubted. Only drafts testify, since repairs inherit their parent's mistakes."""
     witnesses = [draft.candidate for draft in trail.drafts]
     trail.doubts = find_doubts(trail.cases, witnesses, trail.bench.task.entry_point)
     return {doubt.case for doubt in trail.doubts}

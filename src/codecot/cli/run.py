@@ -1,0 +1,43 @@
+"""`codecot run`: one recipe on a data set."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from codecot.cli.groups import with_groups
+from codecot.cli.options import AsJson, ModelName, ModelOptions, RecipeOptions, TaskOptions, Workers, default_workers
+from codecot.terminal import printable
+
+
+@with_groups
+def run(
+    *,
+    out: Annotated[Path, typer.Option(help="The run's folder. The same command continues a run that is in it.")],
+    samples: Annotated[int, typer.Option(min=1, help="Draw each task this many times, for pass@k.")] = 1,
+    as_json: AsJson = False,
+    model_name: ModelName = None,
+    workers: Workers = None,
+    recipe_options: RecipeOptions,
+    model_options: ModelOptions,
+    task_options: TaskOptions,
+) -> None:
+    """Solve a data set's tasks with one recipe, and grade the answers by the hidden tests."""
+    from codecot.cli.progress import task_progress
+    from codecot.studies.run_folder import run_into
+    from codecot.studies.runner import Runner, require_complete
+    from codecot.studies.summary import in_words, summarise
+
+    recipe = recipe_options.recipe()
+    dataset, problems = task_options.load()
+    model = model_options.connect(model_name)
+    recipe_options.warn_if_tuned_on_other(model)
+
+    runner = Runner(model, dataset, workers or default_workers(model))
+    with task_progress("Tasks", len(problems) * samples, model) as advance:
+        finished = run_into(out, runner, runner.settings(recipe, problems, samples), advance)
+    if finished.results:
+        summary = summarise(finished, spent=model.spent)
+        print(json.dumps(summary, indent=2) if as_json else printable(in_words(summary)))
+    require_complete(finished)

@@ -1,0 +1,148 @@
+"""A run on disk: `run.json` says what was run, `results.jsonl` holds every attempt, `samples.jsonl` the answers."""
+
+import functools
+import importlib.metadata
+import json
+import platform
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+import codecot
+from codecot.errors import InputError
+from codecot.files import write_atomically
+from codecot.solution import Record
+from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
+
+if TYPE_CHECKING:  # reading a run needs no DSPy
+    from codecot.studies.runner import Runner
+
+FORMAT = "codecot-run"
+FORMAT_VERSION = 1
+MANIFEST = "run.json"
+RESULTS = "results.jsonl"
+SAMPLES = "samples.jsonl"
+
+
+class _Manifest(Record):
+    format: str = FORMAT
+    version: int = FORMAT_VERSION
+    settings: RunSettings
+    versions: dict[str, str]
+    answered: int
+    unanswered: list[Unanswered]
+
+
+def run_into(
+    folder: Path, runner: "Runner", settings: RunSettings, on_result: Callable[[TaskResult], None] = lambda result: None
+) -> Run:
+    """Runs what `folder` still lacks and saves it, complete or not. A replay runs and grades everything again."""
+    earlier = check_folder(folder, settings)
+    if not earlier:
+        write_run(folder, Run(settings))  # so that a killed run's folder is still known to be its own
+    run = runner.run(settings, earlier=() if runner.model.is_replay else earlier, on_result=on_result)
+    if len(run.results) >= len(earlier):
+        write_run(folder, run)
+    return run
+
+
+def check_folder(folder: Path, settings: RunSettings) -> list[TaskResult]:
+    """The results that `folder` already has for `settings`. Refuses a folder that holds anything else of a run's."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    if not (folder / MANIFEST).exists():
+        for name in (RESULTS, SAMPLES):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} is not from a run of codecot and would be lost. Use another --out.")
+        return []
+    earlier = read_run(folder)
+    if changes := list(differences(_comparable(earlier.settings), _comparable(settings))):
+        if earlier.results:
+            raise InputError(f"{folder} holds a run with other settings: {'; '.join(changes)}. Use another --out.")
+        return []  # it never got an answer, as when a model's name was mistyped, so there is nothing to lose
+    return earlier.results
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for name in before | now:
+        if before.get(name) != now.get(name):
+            yield f"{name} was {before.get(name)} and is now {now.get(name)}"
+
+
+def _comparable(settings: RunSettings) -> dict[str, Any]:
+    ids = settings.task_ids
+    return {
+        **settings.recipe.model_dump(),
+        "the model": settings.model.identity,
+        **settings.model.sampling.model_dump(),
+        "the data set's hash": settings.dataset_sha256[:12],
+        "the choice of tasks (--split, --limit)": f"{len(ids)} from {ids[0]} to {ids[-1]}",
+        "samples": settings.samples,
+    }
+
+
+def write_run(folder: Path, run: Run) -> None:
+    manifest = _Manifest(
+        settings=run.settings, versions=_versions(), answered=len(run.results), unanswered=run.unanswered
+    )
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+    write_atomically(folder / RESULTS, "".join(json.dumps(result.model_dump()) + "\n" for result in run.results))
+    write_atomically(folder / SAMPLES, "".join(json.dumps(_sample(result)) + "\n" for result in run.results))
+
+
+def _sample(result: TaskResult) -> dict[str, Any]:
+    answer = result.solution.answer
+    row: dict[str, Any] = {"task_id": result.task_id, "completion": answer.completion}
+    return row | ({"cut_off": True} if result.solution.exchanges[answer.exchange].cut_off else {})
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}. `codecot run --out DIR` writes one.")
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] != FORMAT:
+            raise InputError(f"{path} is not from a run of codecot. Use another folder.")
+        if fields["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
+        manifest = _Manifest.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(str(path), error) from None
+    return Run(manifest.settings, list(_read_results(folder / RESULTS)), manifest.unanswered)
+
+
+def reply_keys(folder: Path) -> set[str]:
+    """The stored replies that the runs in or below `folder` rest on."""
+    runs = [read_run(manifest.parent) for manifest in sorted(folder.rglob(MANIFEST))]
+    if not runs:
+        raise InputError(f"There is no run in {folder}. Give a folder that run, ablate or optimize wrote.")
+    return {exchange.key for run in runs for result in run.results for exchange in result.solution.exchanges}
+
+
+def _read_results(path: Path) -> Iterator[TaskResult]:
+    if not path.exists():
+        return
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            if line.strip():
+                try:
+                    yield TaskResult.model_validate(json.loads(line))
+                except ValueError as error:
+                    raise _damaged(f"{path}, line {number},", error) from None
+
+
+def _damaged(where: str, error: Exception) -> InputError:
+    cause = str(error)
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+    return InputError(f"{where} is damaged ({cause}). Run again into a new folder; stored replies cost nothing.")
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("dspy", "openai", "xllamacpp", "numpy")}
+    return {"codecot": codecot.__version__, "python": platform.python_version(), **packages}

@@ -1,0 +1,131 @@
+"""Solves and grades many tasks at once, and stops without losing any."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+
+from codecot.errors import CodeCoTError
+from codecot.humaneval.datasets import Dataset
+from codecot.humaneval.grader import grade
+from codecot.humaneval.problem import Problem
+from codecot.models.errors import MissingReply, ModelError, RequestFailed, Unavailable
+from codecot.models.model import Model
+from codecot.pipeline.program import CodeCoT
+from codecot.pipeline.workbench import Workbench
+from codecot.recipe import Recipe
+from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
+
+# So many tasks in a row that ran out of tries mean that the server is down, and not that it chokes on one task.
+_OUTAGE = 3
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Requests are always made here, by the key, the store and the budget. `executor` takes the running of code."""
+
+    model: Model
+    dataset: Dataset
+    workers: int = 8
+    executor: Executor | None = None
+
+    def settings(self, recipe: Recipe, problems: Sequence[Problem], samples: int = 1) -> RunSettings:
+        return RunSettings(
+            recipe=recipe,
+            model=self.model.source,
+            dataset=self.dataset.name,
+            dataset_sha256=self.dataset.sha256,
+            task_ids=[problem.task.task_id for problem in problems],
+            samples=samples,
+        )
+
+    def run(
+        self,
+        settings: RunSettings,
+        *,
+        earlier: Sequence[TaskResult] = (),
+        on_result: Callable[[TaskResult], None] = lambda result: None,
+    ) -> Run:
+        """Works on all that `earlier` lacks. A failure or Ctrl-C is returned as the run's `stopped_by`, not raised."""
+        program = CodeCoT(settings.recipe, model=self.model)
+        problems = {problem.task.task_id: problem for problem in self.dataset.problems}
+        wanted = [(task_id, sample) for task_id in settings.task_ids for sample in settings.sample_numbers]
+        done = {(result.task_id, result.sample): result for result in earlier}
+        run, stop, failures_in_a_row = Run(settings), threading.Event(), 0
+
+        def work(job: tuple[str, int]) -> tuple[tuple[str, int], TaskResult | Exception | None]:
+            if stop.is_set():
+                return job, None
+            try:
+                return job, self.solve(program, problems[job[0]], job[1])
+            except (CodeCoTError, OSError) as error:
+                if not isinstance(error, RequestFailed | MissingReply):
+                    stop.set()
+                return job, error
+
+        for result in earlier:
+            on_result(result)
+        # Unlike an executor's, this pool's threads do not hold the process back after Ctrl-C.
+        with ThreadPool(self.workers) as pool:
+            try:
+                for job, outcome in pool.imap_unordered(work, [job for job in wanted if job not in done]):
+                    if isinstance(outcome, TaskResult):
+                        done[job], failures_in_a_row = outcome, 0
+                        on_result(outcome)
+                    elif isinstance(outcome, RequestFailed | MissingReply):
+                        run.unanswered.append(Unanswered(task_id=job[0], sample=job[1], why=str(outcome)))
+                        failures_in_a_row += isinstance(outcome, Unavailable)
+                        if failures_in_a_row >= _OUTAGE:
+                            stop.set()
+                            run.stopped_by = run.stopped_by or ModelError(str(outcome))
+                    elif outcome is not None:
+                        run.stopped_by = run.stopped_by or outcome
+            except KeyboardInterrupt as interrupt:
+                run.stopped_by = interrupt
+            finally:
+                stop.set()
+        run.results = [done[job] for job in wanted if job in done]
+        return run
+
+    def solve(self, program: CodeCoT, problem: Problem, sample: int = 0) -> TaskResult:
+        """The program gets the task alone. The hidden tests come in only once its answer is final."""
+        solution = program.solve(Workbench(problem.task, self.executor), sample)
+        completion = solution.answer.completion
+        verdict = (
+            self.executor.submit(grade, problem, completion).result() if self.executor else grade(problem, completion)
+        )
+        return TaskResult(
+            task_id=problem.task.task_id,
+            sample=sample,
+            prompt=problem.task.prompt,
+            entry_point=problem.task.entry_point,
+            status=verdict.status,
+            message=verdict.message,
+            solution=solution,
+        )
+
+
+def require_complete(run: Run) -> None:
+    """Raises what stopped `run`, or says which tasks could not be asked."""
+    if run.is_complete:
+        return
+    total = len(run.results) + run.missing
+    state = f"The run is incomplete: {run.missing} of {total} were not answered, and are not scored."
+    if isinstance(run.stopped_by, CodeCoTError):
+        error = CodeCoTError(f"{run.stopped_by}\n{state}")
+        # Wrong settings are bad input where nothing worked; later on they have only cut the job short.
+        error.exit_code = 1 if run.results else run.stopped_by.exit_code
+        raise error
+    if run.stopped_by:
+        raise run.stopped_by
+    causes: dict[str, list[str]] = {}
+    for unanswered in run.unanswered:
+        causes.setdefault(unanswered.why, []).append(unanswered.task_id)
+    lines = [f"{_some(task_ids)}: {why}" for why, task_ids in list(causes.items())[:5]]
+    raise CodeCoTError("\n".join([*lines, f"{state} Running the same command again asks only for those."]))
+
+
+def _some(task_ids: list[str]) -> str:
+    names = sorted(set(task_ids), key=lambda name: (len(name), name))
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
