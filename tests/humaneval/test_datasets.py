@@ -178,6 +178,7 @@ def test_mbpp_s_entry_point_is_found(load, name, line, with_code):
         ({**TASK, "task_id": [1]}, '"task_id" must be a name or a whole number'),
         ({**TASK, "test": " "}, '"test" is missing'),
         ({**TASK, "prompt": 3}, '"prompt" must be text, not int'),
+        ({**TASK, "prompt": "Double a number."}, '"prompt" is not valid Python'),
         ({**TASK, "entry_point": "f(x)"}, '"entry_point" must be the name of a function'),
         ({**TASK, "test": "def check(:"}, "the tests are not valid Python"),
         ({**TASK, "test": "assert True"}, "the tests neither define check"),

@@ -53,7 +53,9 @@ RIGHT_REPLIES = {
     + fenced(RIGHT)
     + fenced("def add(x, y)\n  x - y\nend\n", "ruby"),
     "no fence": f"Sure, it's easy (I think.\n\n{RIGHT}\nThat's the sum.",
-    "no fence, indented": "Here:\n\n    import operator\n    def add(x, y):\n        return operator.add(x, y)\n\nDone.",
+    "no fence, indented": "Here:\n\n    import operator\n    def add(x, y):\n        return operator.add(x, y)\nDone.",
+    "body with a continued line": "    if x and \\\n        y:\n        return x + y\n    return 0",
+    "body with a long condition": "    z = x + y\n    if (x and\n            y):\n        return z\n    return 0",
     "no fence, long signature": "Here:\ndef add(\n    x,\n    y,\n):\n    return x + y\nDone.",
     "no fence, usage fenced": RIGHT + "Usage:\n" + fenced("print(add(1, 2))\n"),
     "tags": f"[PYTHON]\n{RIGHT}[/PYTHON]",

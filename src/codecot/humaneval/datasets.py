@@ -15,6 +15,8 @@ from codecot.humaneval.problem import Problem
 from codecot.humaneval.rows import read_rows
 from codecot.humaneval.sources import HUB_SETS, file_rows, hub_rows, humaneval_file
 from codecot.humaneval.splits import SPLITS, assign_splits
+from codecot.replies.prompt import read_prompt
+from codecot.replies.syntax import parse
 from codecot.task import Task
 
 _NUMBERED_ID = re.compile(r"(?:(?P<family>\w\D*?)(?<!\d)[\W_]?)??0*(?P<number>\d+)")
@@ -96,6 +98,7 @@ def _from_rows(name: str, rows: Iterable[tuple[str, Row]]) -> Dataset:
     for place, row in rows:
         try:
             problem = mbpp_problem(row) if row.get("test_list") is not None else _humaneval_problem(row)
+            _require_python(problem)
         except InputError as error:
             raise InputError(f"{name}, {place}: {error}") from None
         task_id = problem.task.task_id
@@ -116,6 +119,13 @@ def _from_rows(name: str, rows: Iterable[tuple[str, Row]]) -> Dataset:
 def _humaneval_problem(row: Row) -> Problem:
     task = Task(id_field(row), text_field(row, "prompt"), name_field(row, "entry_point"))
     return Problem(task, as_check(text_field(row, "test"), task.entry_point), optional_text(row, "canonical_solution"))
+
+
+def _require_python(problem: Problem) -> None:
+    """Every program starts with the prompt. It may stop mid-statement if its solution shows how to go on."""
+    prompt = problem.task.prompt
+    if not (parse(prompt + read_prompt(prompt).closing) or parse(prompt + (problem.canonical or ""))):
+        raise InputError('"prompt" is not valid Python, so no answer could pass. Put prose in a docstring.')
 
 
 def _dataset(name: str, problems: list[Problem], labels: list[str]) -> Dataset:

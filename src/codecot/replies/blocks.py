@@ -19,7 +19,8 @@ _DEFINITION = re.compile(r"^[ \t]*+(?:async )?def \w+\(.*:[ \t]*$", re.MULTILINE
 _CODE_LINE = re.compile(
     r"""(?:async\ )?def\ +\w+\ *[(\[] | class\ \w+\ *[(:\[] | @\w | from\ [\w.]+\ import\b | import\ \w
       | (?:assert|return|yield|raise|global|del)\b | (?:pass|break|continue)$
-      | (?:if|elif|else|for|while|with|try|except|finally|match|async)\b.*:
+      | (?:if|elif|else|for|while|with|try|except|finally|match|async)\b.*(?::|[\\(\[,]$|\b(?:and|or)$)
+      | (?:if|elif|while)\ (?:not\ )?[\w.]*+\(
       | [\w.]++(?:\[[^=]*\])?(?:,\ *\w++)*+(?::\ [\w.\[\],|\ ]+?)?\ ?(?:[-+*/%|&^]|//)?=(?!=)
       | [\w.]++\( | >>>\  | \"\"\"""",
     re.VERBOSE,
