@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 from collections.abc import Collection
 from gc import get_referents
@@ -17,6 +18,7 @@ ATOMS = frozenset(map(id, (int, float, str, bool, type(None), bytes, complex, ra
 _COLLECTIONS = frozenset(map(id, (list, tuple, set, frozenset)))
 _NOT_DATA = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, FrameType, CodeType, GeneratorType)
 _BUILT_IN_METHODS = (type(int.__eq__), type(list.__getitem__))
+_STANDARD_LIBRARY = ("<frozen ", os.path.dirname(os.__file__))
 _IS_WRITTEN_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 
 # The ways a test looks at a value: comparing, subtracting an expected number, converting, and taking it apart.
@@ -72,7 +74,7 @@ def _vet_object(value: Any, expected_classes: Collection[int]) -> None:
 def _is_from_a_library(name: str, method: Any) -> bool:
     if type(method) is FunctionType:
         file = method.__code__.co_filename
-        is_installed = file.startswith(("<frozen ", *filter(None, sys.path)))
+        is_installed = file.startswith(_STANDARD_LIBRARY) or "site-packages" in file or "dist-packages" in file
         return is_installed and not file.endswith("mock.py")
     return method is None or (type(method) in _BUILT_IN_METHODS and method.__name__ == name)
 
