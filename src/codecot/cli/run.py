@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.groups import with_groups
-from codecot.cli.options import AsJson, ModelName, ModelOptions, RecipeOptions, TaskOptions, Workers, default_workers
+from codecot.cli.options import AsJson, ModelName, ModelOptions, RecipeOptions, TaskOptions, Workers
 from codecot.terminal import printable
 
 
@@ -19,6 +20,7 @@ def run(
     as_json: AsJson = False,
     model_name: ModelName = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     recipe_options: RecipeOptions,
     model_options: ModelOptions,
     task_options: TaskOptions,
@@ -34,8 +36,8 @@ def run(
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
 
-    runner = Runner(model, dataset, workers or default_workers(model))
-    with task_progress("Tasks", len(problems) * samples, model) as advance:
+    with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
+        runner = Runner(model, dataset, workers or tasks_at_once(model, executor), executor)
         finished = run_into(out, runner, runner.settings(recipe, problems, samples), advance)
     if finished.results:
         summary = summarise(finished, spent=model.spent)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from codecot.cli.cluster import Scheduler, cluster
 from codecot.errors import InputError
 from codecot.files import replacing
 from codecot.terminal import printable
@@ -42,6 +43,7 @@ def score(
         float | None, typer.Option(help="CPU seconds for each sample. By default 3, and more for slow tests.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Samples graded at once. By default one a core.")] = None,
+    scheduler: Scheduler = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Grade samples by the hidden tests, in a sandbox, and report pass@k."""
@@ -56,7 +58,6 @@ def score(
     if out is not None and out.exists() and Path(dataset).exists() and out.samefile(dataset):
         raise InputError(f"--out would overwrite the data set, {dataset}. Choose another file.")
     ks = _read_ks(k or [])
-    workers = workers or _cores()
 
     with Samples(load_dataset(dataset)) as samples, contextlib.ExitStack() as stack:
         if file is None:
@@ -67,7 +68,9 @@ def score(
         results: Any = stack.enter_context(replacing(out)) if out else None
         if out and out.suffix == ".gz":
             results = stack.enter_context(gzip.GzipFile("", "wb", fileobj=results, mtime=0))
-        with _local_executor(workers) as executor:
+        remote = stack.enter_context(cluster(scheduler))
+        workers = workers or (remote.slots if remote else _cores())
+        with contextlib.nullcontext(remote) if remote else _local_executor(workers) as executor:
             result = score_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
         if results is not None:
             results.writelines(result_lines(samples, result))

@@ -1,0 +1,102 @@
+"""A Dask cluster as a plain executor, whose own failures are errors and never verdicts."""
+
+import concurrent.futures
+import contextlib
+import functools
+import importlib.metadata
+import logging
+import platform
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import distributed
+
+import codecot
+from codecot.errors import CodeCoTError, InputError
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 10.0
+# How long the cluster may be without workers: at the start, and later, when a dead one may yet be replaced.
+FIRST_WORKER_SECONDS = 10.0
+NEXT_WORKER_SECONDS = 60.0
+_LOOK_EVERY_SECONDS = 1.0
+_MOST_WAITING = 4096  # threads start only as calls come
+_GO_ON = "Run the same command again; stored replies cost nothing."
+
+
+class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
+    """Each call waits in a thread of its own. Dask's own executor would wait for ever once the last worker is gone."""
+
+    def __init__(self, client: distributed.Client) -> None:
+        super().__init__(_MOST_WAITING, thread_name_prefix="codecot-dask")
+        self._client = client
+        self.slots: int = sum(client.nthreads().values())
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
+        # In a partial, Dask does not search the arguments for its own keys and collections.
+        return super().submit(self._call, functools.partial(fn, *args, **kwargs))
+
+    def _call(self, call: Callable[[], Any]) -> Any:
+        try:
+            future = self._client.submit(call, key=f"codecot-{uuid.uuid4().hex}")
+            had_workers = time.monotonic()
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    return future.result(_LOOK_EVERY_SECONDS)
+                if self._client.nthreads():
+                    had_workers = time.monotonic()
+                elif time.monotonic() - had_workers > NEXT_WORKER_SECONDS:
+                    raise CodeCoTError(f"The cluster has lost all its workers. Start some. {_GO_ON}")
+        except CodeCoTError:
+            raise
+        except distributed.KilledWorker:
+            raise CodeCoTError(f"Workers keep dying on one task. Look at their logs and memory. {_GO_ON}") from None
+        except Exception as error:
+            raise CodeCoTError(f"The cluster failed ({type(error).__name__}: {error}). {_GO_ON}") from error
+
+
+@contextlib.contextmanager
+def dask_executor(address: str) -> Iterator[DaskExecutor]:
+    with _connect(address) as client:
+        _check_workers(client, address)
+        executor = DaskExecutor(client)
+        log.info("Running code on the cluster, %d at once.", executor.slots)
+        try:
+            yield executor
+        finally:
+            executor.shutdown(wait=False, cancel_futures=True)  # closing the client wakes those that still wait
+
+
+def _connect(address: str) -> distributed.Client:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)  # ours is checked below
+            return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"--scheduler cannot be {address!r} ({error}). It looks like tcp://host:8786") from None
+    except OSError:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Check the address, or start one with `dask scheduler`."
+        ) from None
+
+
+def _check_workers(client: distributed.Client, address: str) -> None:
+    try:
+        client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
+    except TimeoutError:
+        raise CodeCoTError(f"The cluster has no workers. Start some with `dask worker {address}`.") from None
+    # Only the standard library is named here, since a worker without codecot could not load a function of ours.
+    for worker, version in client.run(importlib.metadata.version, "codecot", on_error="return").items():
+        if version != codecot.__version__:
+            has = f"has codecot {version}" if isinstance(version, str) else "lacks codecot"
+            raise InputError(f"The worker at {worker} {has}. Install codecot[dask] {codecot.__version__} on each.")
+    if others := set(client.run(platform.python_version).values()) - {platform.python_version()}:
+        log.warning(
+            "Some workers run Python %s and this is %s. Error texts differ, so repairs may too.",
+            " and ".join(sorted(others)),
+            platform.python_version(),
+        )
