@@ -1,0 +1,60 @@
+"""Intervals and exact tests. The task is the unit throughout. SciPy is imported only by the tests that need it."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from codecot.humaneval.intervals import Z_95, interval
+
+__all__ = ["interval", "mcnemar", "paired_interval", "paired_test", "with_interval"]
+
+# The permutation test counts every possible sum of the differences, and so it needs them on a grid of modest size.
+_LARGEST_GRID = 500_000
+
+
+def with_interval(share: float, bounds: Sequence[float]) -> str:
+    """For example `67.1% (95% interval 59.6 to 73.8)`."""
+    return f"{share:.1%} (95% interval {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})"
+
+
+def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
+    """Bonett and Price's 95% interval of the mean of per-task differences, each from -1 to 1.
+
+    It imagines one more task fixed and one more broken, so two runs that agree on every task still leave room.
+    """
+    padded = [*differences, 1.0, -1.0]
+    mean = math.fsum(padded) / len(padded)
+    margin = Z_95 * math.sqrt(math.fsum((difference - mean) ** 2 for difference in padded)) / len(padded)
+    return max(-1.0, mean - margin), min(1.0, mean + margin)
+
+
+def paired_test(differences: Sequence[Fraction]) -> tuple[str, float]:
+    """The name and the two-sided p of the exact test that fits these per-task differences."""
+    grid = math.lcm(*(difference.denominator for difference in differences))
+    gains, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
+    if grid == 1:
+        return "exact McNemar test", mcnemar(gains, losses)
+    steps = [int(difference * grid) for difference in differences if difference]
+    if sum(map(abs, steps)) > _LARGEST_GRID:
+        return "exact sign test", mcnemar(gains, losses)
+    return "exact paired permutation test", _sign_flips(steps)
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The chance of a split at least this uneven, were each change a coin flip."""
+    from scipy.special import bdtr
+
+    return 1.0 if fixed == broken else min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
+
+
+def _sign_flips(steps: Sequence[int]) -> float:
+    """McNemar's test for changes of any size: the chance of so large a sum, were each sign a coin flip."""
+    import numpy
+
+    smaller_side = min(sum(step for step in steps if step > 0), -sum(step for step in steps if step < 0))
+    chances = numpy.zeros(smaller_side + 1)  # that the steps given a minus add up to 0, 1, 2...
+    chances[0] = 1.0
+    for size in map(abs, steps):
+        chances[size:] = chances[size:] + chances[:-size]
+        chances /= 2
+    return min(1.0, 2 * float(chances.sum()))
