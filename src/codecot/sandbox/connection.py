@@ -97,7 +97,7 @@ class Connection:
             while not received.endswith(b"\n") and (chunk := self._answers.read(1 << 16)):
                 received += chunk
         if not received.endswith(b"\n"):
-            raise SandboxError(f"The sandbox ({self._python}) stopped: {self._last_words()}. Nothing was graded wrong.")
+            raise SandboxError(f"The sandbox ({self._python}) stopped: {self._last_words()}.")
         answer = json.loads(received)
         if isinstance(answer, str):
             raise SandboxError(f"The sandbox ({self._python}) failed: {answer}")
