@@ -30,6 +30,8 @@ _HOMES = {
     "TestWriter": "codecot.modules.test_writer",
     "connect": "codecot.models.connect",
     "load": "codecot.optimize.load",
+    "metric": "codecot.studies.for_dspy",
+    "splits": "codecot.studies.for_dspy",
 }
 
 __all__ = list(_HOMES)

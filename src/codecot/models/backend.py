@@ -3,7 +3,7 @@
 import logging
 import random
 import re
-import time
+from time import monotonic, sleep
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -20,7 +20,11 @@ _TRIES = 6
 _TRIES_WHEN_RATE_LIMITED = 10
 
 _OPENAI_REASONING_MODEL = re.compile(r"(^|/)(o\d($|-)|gpt-5(?!.*-chat))")
-_QUOTA = re.compile(r"insufficient[_ ](quota|credit|balance)|credit balance|billing[_ ]hard[_ ]limit", re.IGNORECASE)
+# Some providers call a limit by the minute a quota too, and then say when to retry.
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|credit|balance)|credit balance|billing[_ ]hard[_ ]limit|current quota(?!.*retry)",
+    re.IGNORECASE | re.DOTALL,
+)
 _OVERFLOW = re.compile(r"context[_ ](length|size|window)|maximum context|prompt is too long", re.IGNORECASE)
 
 
@@ -52,7 +56,7 @@ def send_patiently(backend: Backend, request: Request) -> Reply:
                 raise Unavailable(f"{failure} Gave up after {tries} tries.") from None
             if wait >= 3:
                 log.warning("%s Trying again in %.0f s.", failure, wait)
-            time.sleep(wait)
+            sleep(wait)
 
 
 def refusal(status: int, said: str, *, who: str, key_variable: str, retry_after: float | None = None) -> ModelError:
@@ -83,7 +87,7 @@ def reply_to(
         cut_off=cut_off,
         prompt_tokens=usage[0] or sum(estimate_tokens(message.content) for message in request.messages),
         completion_tokens=usage[1] or estimate_tokens(text),
-        seconds=round(time.monotonic() - started, 3),
+        seconds=round(monotonic() - started, 3),
     )
 
 

@@ -1,7 +1,5 @@
 """The local engine as a backend. It starts with the first request that the store cannot answer."""
 
-from functools import cached_property
-
 from codecot.models.local import Engine, LocalModel, start_engine
 from codecot.models.request import Reply, Request
 from codecot.models.server import Server
@@ -10,20 +8,16 @@ from codecot.models.server import Server
 class LocalServer:
     def __init__(self, weights: LocalModel) -> None:
         self._weights = weights
-
-    @cached_property
-    def _engine(self) -> Engine:
-        return start_engine(self._weights)
-
-    @cached_property
-    def _server(self) -> Server:
-        return Server(self._weights.name, self._engine.base_url, self._engine.api_key)
+        self._servers: dict[Engine, Server] = {}
 
     def check(self) -> None:
-        _ = self._server  # the engine returns only once it answers
+        start_engine(self._weights)  # it returns only once the engine answers
 
     def send(self, request: Request) -> Reply:
-        return self._server.send(request)
+        engine = start_engine(self._weights)  # asked each time, so that a retry replaces one that died
+        if engine not in self._servers:
+            self._servers[engine] = Server(self._weights.name, engine.base_url, engine.api_key)
+        return self._servers[engine].send(request)
 
     def context_tokens(self) -> int | None:
-        return self._engine.context_tokens
+        return start_engine(self._weights).context_tokens

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 
@@ -84,8 +85,14 @@ class Server:
     def _client(self) -> openai.OpenAI:
         # One a process: a forked child must not speak on its parent's connections.
         if os.getpid() not in self._clients:
+            is_loopback = urlsplit(self._base_url).hostname in ("localhost", "127.0.0.1", "::1")
             self._clients[os.getpid()] = openai.OpenAI(
-                base_url=self._base_url, api_key=self._api_key or "none", max_retries=0, timeout=backend.TIMEOUT_SECONDS
+                base_url=self._base_url,
+                api_key=self._api_key or "none",
+                max_retries=0,
+                timeout=backend.TIMEOUT_SECONDS,
+                # HTTP_PROXY would send a request for this machine, and its key, to another.
+                http_client=openai.DefaultHttpxClient(trust_env=False) if is_loopback else None,
             )
         return self._clients[os.getpid()]
 

@@ -43,9 +43,11 @@ class Trail:
         self._is_testing = needs_tests or bool(self.cases)
         if needs_tests and writes_tests:
             self.bench.on_request("tests")
-            reply = self._exchanges[self._keep(self._program.test_writer(**self._asked).exchange)].reply
+            tests = self._exchanges[self._keep(self._program.test_writer(**self._asked).exchange)]
             given = {case.source for case in self.cases}
-            self.cases += [case for case in self.bench.read_tests(reply) if case.source not in given]
+            self.cases += [
+                case for case in self.bench.read_tests(tests.reply, tests.cut_off) if case.source not in given
+            ]
         return self._try("draft", exchange)
 
     def draft(self) -> Version:

@@ -22,8 +22,8 @@ class Workbench:
     def read_code(self, reply: str) -> Code:
         return read_code(reply, self.task.prompt, self.task.entry_point)
 
-    def read_tests(self, reply: str) -> list[Case]:
-        return [Case(source=source) for source in read_cases(reply, self.task.entry_point)]
+    def read_tests(self, reply: str, cut_off: bool) -> list[Case]:
+        return [Case(source=source) for source in read_cases(reply, self.task.entry_point, cut_off=cut_off)]
 
     def given_tests(self, examples: bool) -> list[Case]:
         """The tests that no model wrote, the most trusted first."""

@@ -1,0 +1,227 @@
+import gzip
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from codecot.humaneval.datasets import load_dataset
+from codecot.studies.run_folder import read_run
+from support.scripted import CutOff, Refusal, block
+from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def run(cli, toy_dataset, tmp_path):
+    return lambda *flags, out="run": cli("run", "--dataset", toy_dataset, "--out", tmp_path / out, "--json", *flags)
+
+
+def figures(finished, *names):
+    return [json.loads(finished.out)[name] for name in names]
+
+
+def test_a_run_is_graded_and_its_samples_score_the_same(run, cli, scripted, toy_dataset, tmp_path):
+    finished = run(*scripted().flags)
+    assert finished.code == 0
+    assert figures(finished, "tasks", "passed", "pass@1") == [6, 4, pytest.approx(4 / 6)]
+    scored = cli("score", tmp_path / "run" / "samples.jsonl", "--dataset", toy_dataset, "--json")
+    assert figures(scored, "passed") == [4]
+
+
+def test_a_flag_overrides_the_strategy(run, scripted):
+    finished = run(*scripted().flags, "--strategy", "standard", "--shots", "2")
+    recipe, passed = figures(finished, "recipe", "passed")
+    assert (recipe["shots"], recipe["cot"], recipe["steps"], passed) == (2, False, 0, 2)
+
+
+def test_no_hidden_test_or_canonical_solution_is_ever_sent(run, scripted):
+    server = scripted()
+    run(*server.flags, "--strategy", "guarded", "--steps", "3")
+    sent = json.dumps([asked.body for asked in server.asked])
+    assert set(server.purposes()) == {"draft", "tests", "refine"}
+    assert HIDDEN_MARK not in sent
+    assert CANONICAL_MARK not in sent
+
+
+def test_requests_do_not_depend_on_hidden_tests_at_all(cli, scripted, tmp_path):
+    """Real HumanEval tasks, and the same with other hidden tests and solutions, send the very same requests."""
+    blanked = tmp_path / "blanked.jsonl"
+    rows = [vars(p.task) | {"test": "def check(candidate):\n    candidate()\n"} for p in load_dataset().problems[:12]]
+    blanked.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def answer(asked):
+        name = asked.function
+        return block(f"assert {name}([]) == 1" if asked.purpose == "tests" else f"def {name}(*given):\n    return 0")
+
+    def requests(dataset, out):
+        server = scripted(answer)
+        cli("run", *server.flags, "--dataset", dataset, "--limit", 12, "--strategy", "guarded", "--out", tmp_path / out)
+        return sorted(json.dumps(asked.body) for asked in server.asked)
+
+    sent = requests("humaneval", "real")
+    assert len(sent) > 12 * 4
+    assert sent == requests(blanked, "blanked")
+
+
+def test_the_folder_explains_itself_and_holds_no_key(run, scripted, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret-1234")
+    assert run(*scripted(key="sk-secret-1234").flags).code == 0
+    manifest = json.loads((tmp_path / "run" / "run.json").read_text())
+    assert (manifest["version"], manifest["settings"]["model"]["sampling"]["temperature"]) == (1, 0.8)
+    assert {"codecot", "python", "dspy"} <= manifest["versions"].keys()
+    assert [len(result.solution.attempts) for result in read_run(tmp_path / "run").results] == [1, 2, 2, 1, 2, 2]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"sk-secret" in path.read_bytes()]
+
+
+def test_other_settings_in_the_same_folder_are_refused_by_name(run, scripted):
+    server = scripted()
+    run(*server.flags)
+    finished = run(*server.flags, "--steps", "2")
+    assert finished.code == 2
+    assert "steps was 1 and is now 2" in finished.err
+
+
+def test_a_mistyped_model_does_not_spoil_the_folder(run, scripted):
+    server = scripted()
+    mistyped = run("--model", "openai/scriptde", "--base-url", server.url)
+    assert (mistyped.code, mistyped.out) == (2, "")
+    assert run(*server.flags).code == 0
+
+
+def test_someone_elses_samples_are_not_overwritten(run, scripted, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "samples.jsonl").write_text("mine")
+    assert run(*scripted().flags).code == 2
+    assert (tmp_path / "run" / "samples.jsonl").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("refusal", "words"), [(Refusal(500), "Gave up"), (Refusal(400, "context length"), "overflow")]
+)
+def test_a_task_that_cannot_be_asked_is_not_scored(run, scripted, refusal, words):
+    server = scripted(lambda asked: refusal if asked.function == "plus_0" else toy_answer(asked))
+    finished = run(*server.flags)
+    assert (finished.code, figures(finished, "tasks", "passed", "complete")) == (1, [5, 3, False])
+    assert all(part in finished.err for part in ("Toy/0", words, "incomplete"))
+
+    server.answer, server.asked = toy_answer, []
+    assert figures(run(*server.flags), "passed", "complete") == [4, True]
+    assert {asked.function for asked in server.asked} == {"plus_0"}
+
+
+def test_an_outage_stops_the_run(run, scripted):
+    server = scripted(lambda asked: Refusal(503))
+    finished = run(*server.flags, "--workers", "1")
+    assert (finished.code, finished.out) == (1, "")
+    assert len({asked.function for asked in server.asked}) < 6
+
+
+def test_empty_and_cut_off_replies_are_counted(run, scripted):
+    server = scripted(lambda asked: "" if asked.function == "plus_0" else CutOff("```python\ndef f("))
+    finished = run(*server.flags, "--strategy", "standard")
+    assert figures(finished, "empty_replies", "cut_off", "passed") == [1, 5, 0]
+
+
+def test_a_spent_budget_stops_and_running_again_continues(run, scripted):
+    server = scripted()
+    flags = *server.flags, "--price", "1000,1000", "--budget", "2.5"
+    first = run(*flags)
+    assert (first.code, "budget of $2.5 is spent" in first.err) == (1, True)
+    assert figures(run(*flags), "passed", "complete") == [4, True]
+    assert len(server.asked) == 16
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_after_an_interruption_only_the_request_in_flight_is_paid_again(run, scripted, toy_dataset, tmp_path, stop):
+    reached, released = threading.Event(), threading.Event()
+
+    def answer(asked):
+        if len(server.asked) == 7:
+            reached.set()
+            released.wait()
+        return toy_answer(asked)
+
+    server = scripted(answer)
+    command = [sys.executable, "-m", "codecot", "run", "--dataset", toy_dataset, "--out", tmp_path / "run"]
+    with subprocess.Popen([*command, *server.flags, "--workers", "1"], stderr=subprocess.PIPE, text=True) as process:
+        assert reached.wait(120)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    released.set()
+    assert figures(run(*server.flags), "passed") == [4]
+    assert len(server.asked) == 16 + 1
+
+
+def test_an_export_replays_without_the_model(run, cli, scripted, tmp_path):
+    server = scripted()
+    recorded = run(*server.flags, "--max-tokens", "99")
+    run(*server.flags, "--shots", "0", out="other")
+    server.close()
+    export = tmp_path / "replies.jsonl.gz"
+    assert "16 replies" in cli("store", "export", export, "--from", tmp_path / "run").out
+
+    replayed = run("--replay", export, "--store", tmp_path / "empty", out="replayed")
+    assert figures(replayed, "passed", "cost") == figures(recorded, "passed", "cost")
+    missing = run("--replay", export, "--shots", "0", out="missing")
+    assert (missing.code, "has no reply" in missing.err) == (1, True)
+
+    assert "Added 16 of 16" in cli("store", "import", export, "--store", tmp_path / "new").out
+    assert run(*server.flags, "--max-tokens", "99", "--store", tmp_path / "new", out="imported").code == 0
+
+
+def test_a_replay_runs_the_code_again_and_explains_a_miss_by_python(run, cli, scripted, tmp_path):
+    run(*scripted().flags, "--steps", "0")
+    export = tmp_path / "replies.jsonl"
+    cli("store", "export", export)
+    rows = [json.loads(line) for line in export.read_text().splitlines()]
+    for row in rows[1:]:
+        row["python"], row["reply"]["text"] = "3.99.0", row["reply"]["text"].replace(" + 1\n```", "\n```")
+    export.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert figures(run("--replay", export, "--steps", "0"), "passed") == [6]
+    assert "recorded on Python 3.99.0" in run("--replay", export, out="more").err
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "not an export"),
+        (gzip.compress(b"{}" * 999)[:20], "damaged"),
+        (b'{"format": "codecot-replies", "version": 2}', "newer codecot"),
+        (b'{"format": "codecot-replies", "version": 1}\n{"key": ', "line 2"),
+    ],
+    ids=["empty", "truncated", "newer", "broken"],
+)
+def test_a_bad_export_is_named(run, tmp_path, content, words):
+    (tmp_path / "bad.gz").write_bytes(content)
+    finished = run("--replay", tmp_path / "bad.gz")
+    assert (finished.code, words in finished.err, "bad.gz" in finished.err) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--shots", "9"], "shots cannot be 9"),
+        (["--strategy", "best"], "Choose from"),
+        (["--split", "dev"], "no split"),
+    ],
+)
+def test_bad_flags_are_named(run, flags, words):
+    finished = run(*flags)
+    assert (finished.code, words in finished.err) == (2, True)
+
+
+def test_version_1_files_still_open(cli, tmp_path):
+    """They were written by `codecot run` against the scripted model."""
+    kept = Path(shutil.copytree(FIXTURES / "run-v1", tmp_path / "kept"))
+    stored = read_run(kept / "run")
+    assert [(result.passed, len(result.solution.attempts)) for result in stored.results] == [(True, 1), (True, 2)]
+    assert "5 replies" in cli("store", "export", tmp_path / "again.gz", "--store", kept / "store").out
+    for export in (kept / "replies.jsonl.gz", tmp_path / "again.gz"):
+        flags = "--dataset", kept / "toy.jsonl", "--out", kept / "run", "--replay", export, "--json"
+        assert figures(cli("run", *flags), "passed") == [2]
