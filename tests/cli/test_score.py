@@ -39,8 +39,8 @@ def test_all_canonical_solutions_pass(cli):
 def test_pass_at_k_is_a_mean_over_tasks(cli, save):
     result = cli("score", save(RIGHT, LENGTH, WRONG, LENGTH, WRONG, WRONG), "--k", "1,2")
     assert result.out.splitlines() == [
-        "pass@1    62.50%",
-        "pass@2    75.00%",
+        "pass@1    62.50% (95% interval 15.6 to 93.8)",
+        "pass@2    75.00% (95% interval 22.7 to 96.8)",
         "Samples: 6 (3 passed, 3 failed, 0 timed out)",
         "Tasks: 2 of 164 in humaneval; pass@k covers only these",
     ]

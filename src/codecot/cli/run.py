@@ -29,7 +29,7 @@ def run(
     from codecot.cli.progress import task_progress
     from codecot.studies.run_folder import run_into
     from codecot.studies.runner import Runner, require_complete
-    from codecot.studies.summary import in_words, summarise
+    from codecot.studies.summary import find_broken_tasks, in_words, summarise
 
     recipe = recipe_options.recipe()
     dataset, problems = task_options.load()
@@ -39,7 +39,8 @@ def run(
     with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
         runner = Runner(model, dataset, workers or tasks_at_once(model, executor), executor)
         finished = run_into(out, runner, runner.settings(recipe, problems, samples), advance)
+        broken_tasks = find_broken_tasks(finished, dataset, executor)
     if finished.results:
-        summary = summarise(finished, spent=model.spent)
+        summary = summarise(finished, model.spent, broken_tasks)
         print(json.dumps(summary, indent=2) if as_json else printable(in_words(summary)))
     require_complete(finished)

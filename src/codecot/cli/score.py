@@ -111,6 +111,7 @@ def _summary(samples: "Samples", result: "Score") -> dict[str, Any]:
         "samples": len(result.grades),
         **{status: result.count(status) for status in ("passed", "failed", "timeout")},
         **{f"pass@{k}": value for k, value in result.pass_at.items()},
+        "intervals": {f"pass@{k}": bounds for k, bounds in result.intervals.items()},
         "cut_off": samples.cut_off,
         "without_code": samples.without_code,
         "broken_tasks": result.broken_tasks,
@@ -118,7 +119,8 @@ def _summary(samples: "Samples", result: "Score") -> dict[str, Any]:
 
 
 def _in_words(summary: dict[str, Any]) -> Iterator[str]:
-    yield from (f"{name:<9}{value:7.2%}" for name, value in summary.items() if name.startswith("pass@"))
+    for name, (low, high) in summary["intervals"].items():
+        yield f"{name:<9}{summary[name]:7.2%} (95% interval {100 * low:.1f} to {100 * high:.1f})"
     yield "Samples: {samples:,} ({passed:,} passed, {failed:,} failed, {timeout:,} timed out)".format_map(summary)
     partial = "; pass@k covers only these" if summary["tasks"] < summary["dataset_tasks"] else ""
     yield "Tasks: {tasks:,} of {dataset_tasks:,} in {dataset}".format_map(summary) + partial

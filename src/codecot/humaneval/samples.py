@@ -61,7 +61,7 @@ class Samples:
             raise InputError(f'{self.dataset.name} has no solutions to check. Add a "canonical_solution" to its tasks.')
 
     def add(self, row: dict[str, Any]) -> None:
-        problem = self._problem_of(row)
+        problem = self.problem_of(row)
         task_id = problem.task.task_id
         program, cut_off = self._program_of(row, problem)
         if cut_off or row.get("cut_off") is True or row.get("finish_reason") == "length":
@@ -86,7 +86,7 @@ class Samples:
         self._rows.seek(0)
         return map(json.loads, self._rows)
 
-    def _problem_of(self, row: dict[str, Any]) -> Problem:
+    def problem_of(self, row: dict[str, Any]) -> Problem:
         if row.get("task_id") is None:
             raise InputError(f'"task_id" is missing; the row has {_fields(row)}.')
         problem = self.dataset.find(row["task_id"])

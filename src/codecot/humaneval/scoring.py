@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from codecot.errors import InputError
 from codecot.humaneval.grader import Grade, grade_canonical, grade_programs
+from codecot.humaneval.intervals import interval
 from codecot.humaneval.pass_at_k import pass_at_k
 from codecot.humaneval.samples import Samples
 
@@ -29,6 +30,7 @@ Key = TypeVar("Key")
 class Score:
     grades: list[Grade]  # one a row, in order
     pass_at: dict[int, float]  # the mean over the tasks that have samples
+    intervals: dict[int, tuple[float, float]]  # of each pass@k, at 95%
     broken_tasks: dict[str, str]  # those whose own solution fails, and how
 
     def count(self, status: str) -> int:
@@ -49,21 +51,23 @@ def score_samples(
         task_id: sum(rows_by_number[number] for number in numbers if by_number[number].passed)
         for task_id, numbers in samples.numbers_by_task.items()
     }
-    pass_at = {
-        k: math.fsum(pass_at_k(samples.rows_by_task[task_id], passed[task_id], k) for task_id in passed) / len(passed)
-        for k in ks
-    }
+    scores = {k: [pass_at_k(samples.rows_by_task[task_id], passed[task_id], k) for task_id in passed] for k in ks}
+    pass_at = {k: math.fsum(scores[k]) / len(passed) for k in ks}
+    intervals = {k: interval(scores[k]) for k in ks}
     unsolved = [task_id for task_id in passed if not passed[task_id]]
     calls = ((task_id, (samples.problems[task_id],)) for task_id in unsolved)
     own = dict(_as_finished(executor, grade_canonical, calls, workers))
     broken = {task_id: own[task_id].message for task_id in unsolved if own[task_id] and not own[task_id].passed}
-    return Score([by_number[number] for number in samples.number_by_row], pass_at, broken)
+    return Score([by_number[number] for number in samples.number_by_row], pass_at, intervals, broken)
 
 
 def result_lines(samples: Samples, score: Score) -> Iterator[bytes]:
-    """Each row as it came, with its verdict."""
+    """Each row as it came, with its verdict, and with what `codecot compare` needs to pair it with another file's."""
+    dataset = samples.dataset
     for row, grade in zip(samples.rows(), score.grades, strict=True):
         row.update(passed=grade.passed, status=grade.status, failure=grade.message or None)
+        task_id = samples.problem_of(row).task.task_id
+        row["graded_as"] = {"task_id": task_id, "dataset": dataset.name, "sha256": dataset.sha256}
         yield json.dumps(row).encode() + b"\n"
 
 
