@@ -1,0 +1,125 @@
+import importlib.metadata
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+
+import pytest
+from distributed import LocalCluster
+from support.toy import toy_answer
+
+from codecot.cli.cluster import cluster, tasks_at_once
+from codecot.errors import CodeCoTError
+from codecot.studies import dask_executor
+
+
+def local_cluster(workers, processes=False):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=3,
+        processes=processes,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+
+
+@pytest.fixture(scope="module")
+def two_machines():
+    with local_cluster(2, processes=True) as machines:
+        yield machines
+
+
+def verdicts(folder):
+    rows = map(json.loads, (folder / "results.jsonl").read_text(encoding="utf-8").splitlines())
+    return [(row["task_id"], row["status"], row["message"], row["solution"]["attempts"]) for row in rows]
+
+
+def test_score_gives_the_same_rows_on_a_cluster(cli, two_machines, toy_dataset, tmp_path):
+    samples = tmp_path / "samples.jsonl"
+    rows = [{"task_id": f"Toy/{n}", "completion": f"    return x + {m}\n"} for n in range(6) for m in range(3)]
+    samples.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    command = "score", samples, "--dataset", toy_dataset, "--json", "--out"
+    before = two_machines.scheduler.n_tasks
+
+    here = cli(*command, tmp_path / "here.jsonl")
+    there = cli(*command, tmp_path / "there.jsonl", "--scheduler", two_machines.scheduler_address)
+
+    assert json.loads(there.out)["passed"] == 3
+    assert there.out == here.out
+    assert (tmp_path / "there.jsonl").read_bytes() == (tmp_path / "here.jsonl").read_bytes()
+    assert two_machines.scheduler.n_tasks >= before + 18
+
+
+def test_more_tasks_are_worked_on_with_a_larger_cluster(two_machines, scripted):
+    model = scripted().connect()
+    with cluster(two_machines.scheduler_address) as executor:
+        assert (tasks_at_once(model, None), tasks_at_once(model, executor)) == (8, 12)
+
+
+def test_run_gives_the_same_results_when_a_worker_is_killed_midway(cli, two_machines, scripted, toy_dataset, tmp_path):
+    victim, once = two_machines.workers[0].pid, threading.Lock()
+
+    def answer(asked):
+        if asked.purpose == "refine" and once.acquire(blocking=False):
+            os.kill(victim, signal.SIGKILL)
+        return toy_answer(asked)
+
+    command = "run", *scripted(answer).flags, "--dataset", toy_dataset, "--steps", 2, "--json", "--out"
+    there = cli(*command, tmp_path / "there", "--scheduler", two_machines.scheduler_address)
+    cli(*command, tmp_path / "here")
+
+    assert once.locked()
+    assert (there.code, json.loads(there.out)["passed"]) == (0, 4)
+    assert verdicts(tmp_path / "there") == verdicts(tmp_path / "here")
+
+
+def test_a_call_whose_worker_dies_under_it_is_made_again(two_machines, tmp_path):
+    def die_the_first_time(mark):
+        if not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "second try"
+
+    with cluster(two_machines.scheduler_address) as executor:
+        assert executor.submit(die_the_first_time, tmp_path / "died").result() == "second try"
+
+
+def test_losing_every_worker_is_an_error_and_not_a_wait_for_ever(monkeypatch):
+    monkeypatch.setattr(dask_executor, "NEXT_WORKER_SECONDS", 0)
+    monkeypatch.setattr(dask_executor, "_LOOK_EVERY_SECONDS", 0.05)
+    with local_cluster(1) as machines, cluster(machines.scheduler_address) as executor:
+        machines.scale(0)
+        machines.sync(machines._correct_state)
+        with pytest.raises(CodeCoTError, match="lost all its workers"):
+            executor.submit(abs, -1).result()
+
+
+def test_a_cluster_that_cannot_be_used_is_explained(cli, monkeypatch, toy_dataset):
+    monkeypatch.setattr(dask_executor, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(dask_executor, "FIRST_WORKER_SECONDS", 0.1)
+
+    def score(address):
+        finished = cli("score", "--canonical", "--dataset", toy_dataset, "--scheduler", address)
+        return f"{finished.code} {finished.err}"
+
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        assert "2 Error: No Dask scheduler answers" in score(f"tcp://127.0.0.1:{not_listening.getsockname()[1]}")
+    assert "looks like tcp://host:8786" in score("nonsense://127.0.0.1")
+
+    monkeypatch.setattr(dask_executor, "CONNECT_SECONDS", 10)
+    with local_cluster(0) as machines:
+        assert "has no workers" in score(machines.scheduler_address)
+    with local_cluster(1) as machines:  # its worker is in this process, and sees what is patched here
+        monkeypatch.setattr("codecot.__version__", "99.0")
+        assert "Install codecot[dask] 99.0 on each" in score(machines.scheduler_address)
+        installed = importlib.metadata.distribution
+        monkeypatch.setattr(importlib.metadata, "distribution", lambda name: installed(name.replace("codecot", "gone")))
+        assert "lacks codecot" in score(machines.scheduler_address)
+
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "Install the extra: codecot[dask]" in score("tcp://127.0.0.1:1")
