@@ -16,7 +16,7 @@ class Limits:
     """For each case, or for a whole script or check. A program may also sleep for this long."""
     load_seconds: float = 3.0
     """For the program's top level and its imports, before a case."""
-    memory_bytes: int = 2 << 30
+    memory_bytes: int = 4 << 30
     file_bytes: int = 16 << 20
     """For each file, and for what a script prints."""
     output_bytes: int = 64 << 10

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Collection
 from gc import get_referents
+from itertools import chain
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -49,7 +50,10 @@ def vet(value: Any, expected_classes: Collection[int]) -> None:
         else:
             _vet_object(value, expected_classes)
             parts = _parts(value)
-        if not ATOMS.issuperset(map(id, map(type, parts))):
+        kinds = set(map(id, map(type, parts)))
+        if kinds <= _COLLECTIONS:  # a table may have millions of rows, which this checks at the speed of C
+            kinds = set(map(id, map(type, chain.from_iterable(parts))))
+        if not kinds <= ATOMS:
             pending += parts
 
 
