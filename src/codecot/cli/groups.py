@@ -10,7 +10,7 @@ from typing import Any
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spreads each dataclass parameter of `command` into one option a field, and gathers them again for the call."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
     spread = [p for p in own if p.name not in groups]
     spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
 

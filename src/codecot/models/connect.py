@@ -141,7 +141,7 @@ def _hosted_sampling(name: str) -> Sampling:
 def _with_sampling(source: Source, **settings: float | bool | None) -> Source:
     given = {name: value for name, value in settings.items() if value is not None}
     try:
-        return source.model_copy(update={"sampling": Sampling(**source.sampling.model_dump() | given)})
+        return source.model_copy(update={"sampling": Sampling.model_validate(source.sampling.model_dump() | given)})
     except ValidationError as error:
         problem = error.errors()[0]
         flag = str(problem["loc"][0]).replace("_", "-")

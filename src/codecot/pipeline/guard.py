@@ -49,7 +49,7 @@ def review_tests(trail: Trail) -> set[int]:
 
 
 def _support(version: Version, cases: Sequence[Case], doubted: Collection[int]) -> tuple[int, ...]:
-    passed = Counter(cases[number].origin for number in version.passing(doubted))
+    passed: Counter[str] = Counter(cases[number].origin for number in version.passing(doubted))
     return (version.run.load_error is None, *(passed[origin] for origin in _BY_TRUST))
 
 

@@ -49,7 +49,7 @@ def _compared_literals(code: str) -> set[str]:
 
 def _literal(node: ast.AST) -> list[object]:
     try:
-        return [ast.literal_eval(node)]  # type: ignore[arg-type]
+        return [ast.literal_eval(node)]
     except (ValueError, TypeError, RecursionError):
         return []
 

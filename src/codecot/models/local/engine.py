@@ -116,7 +116,8 @@ def _unlock_in_child() -> None:
     _starting = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_unlock_in_child)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def _get(address: str, path: str, api_key: str) -> Any:
