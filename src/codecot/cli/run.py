@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
+from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
 from codecot.cli.options import AsJson, ModelName, ModelOptions, RecipeOptions, TaskOptions, Workers
 from codecot.terminal import printable
@@ -17,6 +18,7 @@ def run(
     *,
     out: Annotated[Path, typer.Option(help="The run's folder. The same command continues a run that is in it.")],
     samples: Annotated[int, typer.Option(min=1, help="Draw each task this many times, for pass@k.")] = 1,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
     model_name: ModelName = None,
     workers: Workers = None,
@@ -27,7 +29,7 @@ def run(
 ) -> None:
     """Solve a data set's tasks with one recipe, and grade the answers by the hidden tests."""
     from codecot.cli.progress import task_progress
-    from codecot.studies.run_folder import run_into
+    from codecot.studies.run_folder import check_folder, run_into
     from codecot.studies.runner import Runner, require_complete
     from codecot.studies.summary import find_broken_tasks, in_words, summarise
 
@@ -35,6 +37,12 @@ def run(
     dataset, problems = task_options.load()
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
+    if dry_run:
+        runner = Runner(model, dataset)
+        settings = runner.settings(recipe, problems, samples)
+        check_folder(out, settings)
+        print_estimate([(runner, [settings])], as_json)
+        return
 
     with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
         runner = Runner(model, dataset, workers or tasks_at_once(model, executor), executor)

@@ -5,7 +5,7 @@ import copy
 import datetime
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,7 +141,8 @@ class Model(dspy.BaseLM):
             return self._backend.get(key)
         if self._store is None:
             return self._backend.send(request)
-        if reply := self._store.get(key):
+        # Looking would create the store, and a dry run writes nothing.
+        if (not self._offline or self._store.path.exists()) and (reply := self._store.get(key)):
             return reply
         if self._offline:
             raise MissingReply(f"The store has no reply of {self.name} to this request.")
@@ -168,6 +169,16 @@ class Model(dspy.BaseLM):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the settings, and no key or connection."""
         return self._reconnect, (), {"job": self.job}
+
+
+def share_budget(models: Sequence[Model]) -> None:
+    """Makes the budget that each was given cover them all together."""
+    budgets = [model._budget for model in models if model._budget]
+    paid = [model for model in models if model._budget]
+    if budgets:
+        shared = Budget(budgets[0].dollars, lambda: Cost.total(model.spent for model in paid))
+        for model in paid:
+            model._budget = shared
 
 
 class _ForOtherPrograms:

@@ -1,5 +1,6 @@
 """Where one task's code is read and run. Filling a stub in a user's module subclasses it."""
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
@@ -31,8 +32,8 @@ class Workbench:
         return [Case(source=source, origin="example") for source in sources]
 
     def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
-        job = self.task.prompt + code.completion, [case.source for case in cases], self.task.entry_point
-        return self._executor.submit(_run, *job).result() if self._executor else _run(*job)
+        sources = tuple(case.source for case in cases)
+        return _run_once(self.task.prompt + code.completion, sources, self.task.entry_point, self._executor)
 
     def whole_program(self, code: Code) -> str:
         return whole_program(self.task.prompt, code, self.task.entry_point)
@@ -44,5 +45,10 @@ class Workbench:
         """Called when a version has been tried, for showing progress."""
 
 
-def _run(program: str, cases: list[str], watch: str) -> CasesRun:
+@functools.lru_cache(maxsize=20_000)  # the cells of a study try the same versions, and some of them loop for ever
+def _run_once(program: str, cases: tuple[str, ...], watch: str, executor: Executor | None) -> CasesRun:
+    return executor.submit(_run, program, cases, watch).result() if executor else _run(program, cases, watch)
+
+
+def _run(program: str, cases: tuple[str, ...], watch: str) -> CasesRun:
     return shared_sandbox().run_cases([program], cases, watch=watch, limits=CASE_LIMITS)[0]

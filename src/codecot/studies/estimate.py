@@ -1,0 +1,176 @@
+"""What a job would spend, found by running the real pipeline on stored replies and on guesses for all the others."""
+
+import math
+import secrets
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from codecot.models.errors import MissingReply
+from codecot.models.model import Model
+from codecot.models.prices import priced
+from codecot.models.request import Reply, Request
+from codecot.pipeline.program import CodeCoT
+from codecot.pipeline.workbench import Workbench
+from codecot.replies.code import Code
+from codecot.sandbox import CaseResult, CasesRun
+from codecot.solution import Case, Cost
+from codecot.studies.results import RunSettings
+from codecot.studies.runner import Runner
+from codecot.task import Task
+
+# A larger job is worked out on evenly spaced tasks and scaled up, so that the answer comes in seconds.
+_MOST_ANSWERS = 1000
+_FEWEST_TASKS = 8
+_SHORT_REPLY_TOKENS = 10
+_LONG_REPLY_TOKENS = 640
+_GUESS = f"guess-{secrets.token_hex(8)}"  # marks a made-up reply, which no model could write by chance
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`least` and `most` are fresh requests. `stored` counts the replies that are known to be free."""
+
+    least: Cost
+    most: Cost
+    stored: int
+    tasks_tried: int
+    tasks: int
+
+    @staticmethod
+    def total(parts: Sequence["Estimate"]) -> "Estimate":
+        """For several models on the same tasks."""
+        least, most = Cost.total(part.least for part in parts), Cost.total(part.most for part in parts)
+        return Estimate(least, most, sum(part.stored for part in parts), parts[0].tasks_tried, parts[0].tasks)
+
+    def as_json(self) -> dict[str, Any]:
+        least, most = self.least, self.most
+        return {
+            "requests": [least.requests, most.requests],
+            "tokens": [least.tokens, most.tokens],
+            "dollars": None if most.dollars is None else [least.dollars, most.dollars],
+            "stored": self.stored,
+            "tasks": self.tasks,
+            "tasks_tried": self.tasks_tried,
+        }
+
+    def in_words(self) -> str:
+        least, most = self.least, self.most
+        parts = [f"{_span(least.requests, most.requests)} requests", f"{_span(least.tokens, most.tokens)} tokens"]
+        if least.dollars is not None and most.dollars is not None:
+            parts.append(_span(least.dollars, most.dollars, "${:,.4f}"))
+        text = f"{', '.join(parts)}, beside {self.stored:,} stored replies, which are free."
+        if self.tasks_tried < self.tasks:
+            text += f" Scaled up from {self.tasks_tried:,} of the {self.tasks:,} tasks."
+        return text
+
+
+def estimate(runner: Runner, runs: Sequence[RunSettings]) -> Estimate:
+    """What `runner` would spend on all of `runs`, a request that they share counted once. Sends and writes nothing.
+
+        estimate(runner, [runner.settings(recipe, problems) for recipe in recipes]).most.dollars
+
+    At the least, each new draft passes its tests and replies are short. At the most, nothing passes and they are long.
+    """
+    planned = _with_most_steps(runs)
+    task_ids = list(dict.fromkeys(task_id for settings in planned for task_id in settings.task_ids))
+    answers = sum(len(settings.task_ids) * settings.samples for settings in planned)
+    count = min(len(task_ids), max(_FEWEST_TASKS, len(task_ids) * _MOST_ANSWERS // max(answers, 1)))
+    tried = {task_ids[n * len(task_ids) // count] for n in range(count)}
+
+    worst = _rehearse(runner, planned, tried, is_lucky=False)
+    best = _rehearse(runner, planned, tried, is_lucky=True) if worst.guessed else worst
+    scale = len(task_ids) / max(count, 1)
+    least, most = (priced(guesser.cost(scale), runner.model.price) for guesser in (best, worst))
+    return Estimate(least, most, round(len(worst.stored) * scale), count, len(task_ids))
+
+
+def _with_most_steps(runs: Sequence[RunSettings]) -> list[RunSettings]:
+    """Of runs that differ only in their steps, the one with the most makes every request of the others."""
+    ordered = sorted(runs, key=lambda settings: settings.recipe.steps)
+    return list({(s.recipe.changed(steps=0), s.samples, tuple(s.task_ids)): s for s in ordered}.values())
+
+
+def _rehearse(runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *, is_lucky: bool) -> "_Guesser":
+    guesser = _Guesser(runner.model.offline(), is_lucky)
+    model = Model(runner.model.source, guesser)
+    tasks = {problem.task.task_id: problem.task for problem in runner.dataset.problems}
+    programs = [CodeCoT(settings.recipe, model=model) for settings in runs]
+
+    def solve(task_id: str) -> None:
+        for program, settings in zip(programs, runs, strict=True):
+            for sample in settings.sample_numbers if task_id in settings.task_ids else ():
+                program.solve(_GuessBench(tasks[task_id], is_lucky), sample)
+
+    with ThreadPoolExecutor(4) as pool:  # stored code really runs, since its failures are quoted in the next request
+        list(pool.map(solve, task_ids))
+    return guesser
+
+
+class _Guesser:
+    """A backend that answers from the store where it can, and otherwise notes the request and makes a reply up."""
+
+    def __init__(self, offline: Model, is_lucky: bool) -> None:
+        self._offline, self._is_lucky = offline, is_lucky
+        self.stored: set[str] = set()
+        self.guessed: dict[str, Cost] = {}
+
+    def check(self) -> None:
+        pass
+
+    def context_tokens(self) -> None:
+        return None
+
+    def send(self, request: Request) -> Reply:
+        try:
+            exchange = self._offline.ask(request, "estimate")
+        except MissingReply:
+            key = request.key(self._offline.source.identity)
+            self.guessed[key] = self._guess_cost(request)
+            return Reply(text=f"{_GUESS} {key}", prompt_tokens=0, completion_tokens=0, seconds=0)
+        self.stored.add(exchange.key)
+        return Reply(text=exchange.reply, cut_off=exchange.cut_off, prompt_tokens=0, completion_tokens=0, seconds=0)
+
+    def _guess_cost(self, request: Request) -> Cost:
+        characters = sum(len(message.content) for message in request.messages)
+        # A high limit is that of a model that thinks at length before it answers.
+        reply = _SHORT_REPLY_TOKENS if self._is_lucky else max(_LONG_REPLY_TOKENS, request.max_tokens // 4)
+        prompt = math.ceil(characters / (5 if self._is_lucky else 3))
+        return Cost(requests=1, prompt_tokens=prompt, completion_tokens=min(reply, request.max_tokens))
+
+    def cost(self, scale: float) -> Cost:
+        total = Cost.total(self.guessed.values())
+        counts = ("requests", "prompt_tokens", "completion_tokens")
+        return Cost(**{name: round(getattr(total, name) * scale) for name in counts})
+
+
+class _GuessBench(Workbench):
+    """Where the code or the tests are made up nothing runs: every test passes, or every test fails."""
+
+    def __init__(self, task: Task, is_lucky: bool) -> None:
+        super().__init__(task)
+        self._is_lucky = is_lucky
+
+    def read_code(self, reply: str) -> Code:
+        if not reply.startswith(_GUESS):
+            return super().read_code(reply)
+        # Guesses differ only in a comment, so that the guard sees a circle and asks for every draft that it may.
+        source = f"def guess():\n    return  # {reply}{'' if self._is_lucky else ' long' * 150}\n"
+        return Code(source=source, completion=source, reasoning="")
+
+    def read_tests(self, reply: str, cut_off: bool) -> list[Case]:
+        if not reply.startswith(_GUESS):
+            return super().read_tests(reply, cut_off)
+        return [Case(source=f"assert guess({number})  # {_GUESS}") for number in range(5)]
+
+    def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
+        if not any(_GUESS in source for source in [code.source, *(case.source for case in cases)]):
+            return super().run(code, cases)
+        if self._is_lucky:
+            return CasesRun(None, (CaseResult("passed"),) * len(cases))
+        return CasesRun(None if cases else _GUESS, (CaseResult("failed", _GUESS),) * len(cases))
+
+
+def _span(least: float, most: float, form: str = "{:,}") -> str:
+    return " to ".join(dict.fromkeys(form.format(value) for value in (least, most)))
