@@ -1,0 +1,41 @@
+"""What Cognify needs to tune workflow.py: tasks, a way to score an answer, and the recipes to search.
+
+The environment chooses the rest:
+
+    CODECOT_MODEL, CODECOT_BASE_URL   the model; by default a small one that runs on this computer
+    CODECOT_DATASET                   humaneval by default, or your own file
+    CODECOT_SEARCH                    small (the default for a local model) or full
+    CODECOT_SPACE                     narrows knobs: "shots=0,1 steps=0-2 guard=off"
+    CODECOT_TRIALS, CODECOT_TASKS     how many trials, and how many TRAIN[,VAL[,TEST]] tasks
+"""
+
+from pathlib import Path
+
+import cognify
+
+from codecot.humaneval.grader import grade
+from codecot.optimize.cognify_bridge import Plan, create_search
+from codecot.optimize.space import FULL_SPACE
+
+search = create_search(
+    full=Plan(FULL_SPACE, trials=30, train=40, val=20),
+    log_folder=Path(__file__).parent / "optimized" / "cognify",
+)
+
+
+@cognify.register_data_loader
+def load_tasks():
+    return examples("train"), examples("val"), examples("test")
+
+
+def examples(split):
+    """Pairs of input and label. The workflow sees only the input, and the hidden tests are only in the label."""
+    return [
+        ({"prompt": problem.task.prompt, "entry_point": problem.task.entry_point}, {"problem": problem})
+        for problem in search.problems(split)
+    ]
+
+
+@cognify.register_evaluator
+def passes_hidden_tests(completion, problem):
+    return float(grade(problem, completion).passed)

@@ -1,0 +1,40 @@
+"""The workflow that Cognify tunes: `cognify optimize workflow.py`. The tasks and the scoring are in config.py.
+
+CodeCoT is three DSPy modules and a sandbox. The knobs of a Recipe, in brackets, say how they are put together:
+
+    task -+-> Draft ------> run the drafts on the tests, --> Refine, while --> code
+          |   [shots, cot,  and choose one                   tests fail
+          |    ensemble]      ^                              [steps, guard]
+          |                   |
+          +-> TestWriter -----+  with the docstring's own examples, if asked [examples]
+"""
+
+import cognify
+
+from codecot import CodeCoT, Recipe
+from codecot.optimize.cognify_bridge import Tunable
+
+# Where the search starts: the paper's Self-exam CodeCoT.
+ORIGINAL = Recipe(
+    shots=1,  # Draft sees one worked example
+    cot=True,  # and reasons before it writes code.
+    ensemble=1,  # It writes one draft.
+    steps=1,  # If that fails TestWriter's tests, Refine gets the failure and tries once.
+    guard=False,  # Every test is trusted, and the last version is the answer.
+    examples=False,  # The docstring's examples are not run.
+)
+
+
+def compose(recipe, model):
+    """Cognify calls this with each recipe that it tries. The parts are `.draft`, `.test_writer` and `.refine`."""
+    return CodeCoT(recipe, model)
+
+
+program = Tunable(compose, ORIGINAL)
+
+
+@cognify.register_workflow
+def write_code(prompt, entry_point=None):
+    """`prompt` is the source of a stub. `code` is a whole program, and `completion` is what follows the prompt."""
+    result = program(prompt, entry_point)
+    return {"code": result.code, "completion": result.completion}
