@@ -17,7 +17,7 @@ from .job import Job, Launch
 from .loading import OnlyUsualPackages, Program, import_quietly, imported_names, needs_unusual_packages, seed_randomness
 from .report import Report
 
-__builtins__ = PRIVATE_BUILTINS
+globals()["__builtins__"] = PRIVATE_BUILTINS
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import zlib
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -14,7 +15,13 @@ _MAX_ITEMS = 500
 _FOLDER = os.environ.get("TMPDIR", "\0")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_BRACKETS: dict[type, Any] = {list: "[]", tuple: "()", set: "{}", frozenset: ("frozenset({", "})"), dict: "{}"}
+_BRACKETS: dict[type, Sequence[str]] = {
+    list: "[]",
+    tuple: "()",
+    set: "{}",
+    frozenset: ("frozenset({", "})"),
+    dict: "{}",
+}
 
 
 def tidy(text: str) -> str:

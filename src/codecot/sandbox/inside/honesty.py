@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Genera
 from typing import Any
 
 # A function takes its built-ins from its module's `__builtins__`. A program can patch only the shared ones.
-PRIVATE_BUILTINS = __builtins__ = dict(vars(builtins))
+PRIVATE_BUILTINS = globals()["__builtins__"] = dict(vars(builtins))
 
 # Types are known by id, since a metaclass can make a class equal to another.
 ATOMS = frozenset(map(id, (int, float, str, bool, type(None), bytes, complex, range)))
