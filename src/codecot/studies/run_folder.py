@@ -114,6 +114,11 @@ def read_run(folder: Path) -> Run:
     return Run(manifest.settings, list(_read_results(folder / RESULTS)), manifest.unanswered)
 
 
+def read_versions(folder: Path) -> dict[str, str]:
+    """The packages that made the run in `folder`, which `read_run` has accepted."""
+    return _Manifest.model_validate(json.loads((folder / MANIFEST).read_bytes())).versions
+
+
 def reply_keys(folder: Path) -> set[str]:
     """The stored replies that the runs in or below `folder` rest on."""
     runs = [read_run(manifest.parent) for manifest in sorted(folder.rglob(MANIFEST))]
