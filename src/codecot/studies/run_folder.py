@@ -4,7 +4,7 @@ import functools
 import importlib.metadata
 import json
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 MANIFEST = "run.json"
 RESULTS = "results.jsonl"
 SAMPLES = "samples.jsonl"
+USED_REPLIES = "replies-used.json"  # lists the replies of work that keeps no run folder, such as a search
 
 
 class _Manifest(Record):
@@ -122,9 +123,24 @@ def read_versions(folder: Path) -> dict[str, str]:
 def reply_keys(folder: Path) -> set[str]:
     """The stored replies that the runs in or below `folder` rest on."""
     runs = [read_run(manifest.parent) for manifest in sorted(folder.rglob(MANIFEST))]
-    if not runs:
+    listed = {key for path in folder.rglob(USED_REPLIES) for key in _read_used_replies(path)}
+    if not runs and not listed:
         raise InputError(f"There is no run in {folder}. Give a folder that run, ablate or optimize wrote.")
-    return {exchange.key for run in runs for result in run.results for exchange in result.solution.exchanges}
+    return listed | {exchange.key for run in runs for result in run.results for exchange in result.solution.exchanges}
+
+
+def write_used_replies(folder: Path, keys: Iterable[str]) -> None:
+    write_atomically(folder / USED_REPLIES, json.dumps({"version": FORMAT_VERSION, "keys": sorted(keys)}) + "\n")
+
+
+def _read_used_replies(path: Path) -> set[str]:
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
+        return set(fields["keys"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(str(path), error) from None
 
 
 def _read_results(path: Path) -> Iterator[TaskResult]:
