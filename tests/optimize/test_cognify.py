@@ -141,6 +141,16 @@ def test_a_mistake_is_named_and_loses_nothing(searched, arguments, environment, 
     assert searched.trials() == before
 
 
+def test_a_version_1_search_opens_and_a_newer_one_is_refused(searched, project):
+    shutil.copytree(searched.folder / "optimized", project.folder / "optimized")
+    stamp = Path(
+        shutil.copy(ROOT / "tests/fixtures/cognify-scripted-search-v1.json", project.folder / LOG / "search.json")
+    )
+    assert "Cost is in tokens" in project.cognify("inspect").stdout
+    stamp.write_bytes(stamp.read_bytes().replace(b'"version": 1', b'"version": 2'))
+    assert "from a newer codecot" in project.cognify("inspect").stderr
+
+
 def test_the_small_search_asks_at_most_48_requests_and_survives_a_zero_score(project):
     project.model.answer = always_wrong
     done = project.cognify("optimize", CODECOT_SEARCH="small")

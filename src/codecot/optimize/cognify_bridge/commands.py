@@ -53,11 +53,11 @@ def optimize(
             raise InputError(f"{folder.path} holds an earlier search. Add -r to continue it, or -f to replace it.")
         if continues:
             folder.check_resumable(search.stamp())
+        search.settle()
         _announce(search)
         model.check()  # before the folder is emptied, so that a wrong address costs no earlier result
         if not continues:
             folder.start(search.stamp())
-        search.settle()
         scorer = get_registered_opt_score_fn()
         try:
             with (
@@ -91,7 +91,7 @@ def evaluate(config_id: str, control_param: Search, n_parallel: int, eval_path: 
         log.info("Cognify's ratios compare with the search's dry run on other tasks; --select Original uses the same.")
     log.info("Testing on %d tasks with %s. %s", len(search.problems("test")), model.name, Unit.of(model).legend)
     model.check()
-    arguments |= {"eval_fn": get_registered_opt_score_fn(), "n_parallel": 1 if search.workers() == 1 else n_parallel}
+    arguments |= {"eval_fn": get_registered_opt_score_fn(), "n_parallel": search.workers(n_parallel)}
     with _our_evaluator("evaluate"):
         return cognify.evaluate(config_id=config_id, control_param=search, **arguments)
 

@@ -8,8 +8,6 @@ from codecot.errors import InputError
 from codecot.optimize.space import FULL_SPACE, Space
 from codecot.recipe import STRATEGIES, Recipe
 
-SPLITS = ("train", "val", "test")
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -70,9 +68,13 @@ def choose_plan(full: Plan, model_name: str) -> Plan:
     if counts := _counts("CODECOT_TRIALS", 1, "a whole number above zero"):
         plan = replace(plan, trials=counts[0])
     if counts := _counts("CODECOT_TASKS", 3, "TRAIN[,VAL[,TEST]] with at least one train task, such as 10,5"):
-        train, val, test = (*counts, *(plan.train, plan.val, plan.test)[len(counts) :])
-        plan = replace(plan, train=train, val=val, test=test)
+        given = dict(enumerate(counts))
+        plan = replace(plan, train=given[0], val=given.get(1, plan.val), test=given.get(2, plan.test))
     return replace(plan, trials=min(plan.trials, len(plan.space)))
+
+
+def chosen_workers() -> int | None:
+    return next(iter(_counts("CODECOT_WORKERS", 1, "a whole number above zero")), None)
 
 
 def _setting(name: str) -> str:

@@ -13,7 +13,7 @@ from codecot.humaneval.datasets import Dataset, load_dataset
 from codecot.humaneval.problem import Problem
 from codecot.optimize.cognify_bridge.cogs import about_cog, knob_cogs
 from codecot.optimize.cognify_bridge.folder import LAYER, LogFolder, Stamp
-from codecot.optimize.cognify_bridge.plan import Plan, choose_plan
+from codecot.optimize.cognify_bridge.plan import Plan, choose_plan, chosen_workers
 from codecot.optimize.cognify_bridge.tunable import shared_model
 from codecot.optimize.cognify_bridge.units import Unit
 
@@ -65,11 +65,12 @@ class Search(ControlParameter):
         layer = self.opt_layer_configs[0]
         layer.universal_params = [about_cog(model.name, origin), *knob_cogs(self.plan.space)]
         layer.opt_config.n_trials = self.plan.trials
-        self.evaluator_batch_size = self.workers()
+        self.evaluator_batch_size = self.workers(8)
 
-    def workers(self) -> int:
+    def workers(self, default: int) -> int:
         # Requests that share the local engine's cores only slow each other down.
-        return 1 if shared_model().is_local and not shared_model().is_replay else 8
+        model = shared_model()
+        return chosen_workers() or (1 if model.is_local and not model.is_replay else default)
 
     def stamp(self) -> Stamp:
         model, train = shared_model(), self.problems("train")
