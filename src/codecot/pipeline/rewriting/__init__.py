@@ -1,0 +1,1 @@
+"""Plan, then edit: rewrites a whole module one checked step at a time."""
