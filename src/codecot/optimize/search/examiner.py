@@ -1,0 +1,66 @@
+"""Runs entrants on tasks, within the allowance."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any
+
+from codecot.humaneval.problem import Problem
+from codecot.models.model import Model
+from codecot.optimize.search.ledger import Ledger
+from codecot.optimize.search.plan import Plan
+from codecot.optimize.search.trial import Entrant, Mark, Sheet, most_requests
+from codecot.studies.runner import Runner
+
+
+class Examiner:
+    """`workers` says how many tasks a model works on at once. It changes the speed, and never the result."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, workers: Callable[[Model], int], executor: Executor | None) -> None:
+        self.plan = plan
+        self.ledger = ledger
+        self._workers = workers
+        self._executor = _RunOnce(executor)
+
+    def runner(self, model_name: str, *, may_spend: bool = True) -> Runner:
+        model = self.plan.model(model_name)
+        view = self.ledger.view(model, may_spend=may_spend)
+        return Runner(view, self.plan.dataset, self._workers(model), self._executor)
+
+    def examine(self, entrant: Entrant, problems: Sequence[Problem], allowance: int) -> tuple[Sheet, bool]:
+        """The marks, and whether the allowance covered all the tasks. The ledger never grows beyond `allowance`."""
+        sheet, ledger = Sheet(entrant=entrant), self.ledger
+        ledger.was_short = False
+        while problems and not ledger.was_short:
+            # Only as many tasks start as could all go as badly as possible. After that, only used replies answer.
+            covered = max(0, allowance - len(ledger.keys)) // most_requests(entrant.recipe)
+            count = covered or len(problems)
+            sheet = sheet.plus(self._run(entrant, problems[:count], may_spend=covered > 0))
+            problems = problems[count:]
+        return sheet, not ledger.was_short
+
+    def _run(self, entrant: Entrant, problems: Sequence[Problem], *, may_spend: bool) -> Sheet:
+        runner, known = self.runner(entrant.model, may_spend=may_spend), set(self.ledger.keys)
+        run = runner.run(runner.settings(entrant.recipe, problems))
+        if run.stopped_by:
+            raise run.stopped_by
+        marks = {r.task_id: Mark(passed=r.passed, cost=self.plan.in_unit(r.solution.cost)) for r in run.results}
+        unasked = {} if self.ledger.was_short else dict(sorted((task.task_id, task.why) for task in run.unanswered))
+        return Sheet(entrant=entrant, marks=marks, unasked=unasked, replies=sorted(self.ledger.keys - known))
+
+
+class _RunOnce(Executor):
+    """Recipes that share replies share programs, so each is run and graded once: here, or by `elsewhere`."""
+
+    def __init__(self, elsewhere: Executor | None) -> None:
+        self._elsewhere = elsewhere
+        self._results: dict[bytes, Any] = {}
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        key = hashlib.sha256(ascii((fn, args, kwargs)).encode()).digest()
+        if key not in self._results:
+            there = self._elsewhere
+            self._results[key] = there.submit(fn, *args, **kwargs).result() if there else fn(*args, **kwargs)
+        future: Future[Any] = Future()
+        future.set_result(self._results[key])
+        return future

@@ -1,0 +1,140 @@
+"""The Optuna study, which is also the search's memory.
+
+A trial is added whole when its race has ended, so a killed search leaves none half done.
+"""
+
+import contextlib
+import datetime
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+import sqlalchemy
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from codecot.errors import CodeCoTError, InputError
+from codecot.optimize.search.plan import Plan
+from codecot.optimize.search.trial import Sheet, Trial
+from codecot.optimize.space import Value
+
+VERSION = 1
+_RECORD = "codecot"
+_STATES = {"finished": TrialState.COMPLETE, "unaskable": TrialState.FAIL}
+
+
+class Journal:
+    def __init__(self, plan: Plan, storage: optuna.storages.RDBStorage) -> None:
+        # Named for its settings, so that one database can hold many searches and none is mistaken for another.
+        self.name = "codecot-" + hashlib.sha256(json.dumps(plan.settings()).encode()).hexdigest()[:10]
+        self._space = distributions(plan)
+        self._storage = storage
+        self._study = new_study(storage=storage, study_name=self.name, load_if_exists=True)
+        self._id = storage.get_study_id_from_name(self.name)
+        notes = self._study.user_attrs
+        if notes.get("version", VERSION) > VERSION:
+            raise InputError(f"The study {self.name} is from a newer codecot. Upgrade codecot.")
+        if "version" not in notes:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+                self._study.set_metric_names(["pass rate on train", f"{plan.unit} a task"])
+            self._study.set_user_attr("settings", plan.settings())
+            self._study.set_user_attr("version", VERSION)
+        try:
+            self.trials = [Trial.model_validate(trial.system_attrs[_RECORD]) for trial in self._study.trials]
+        except (KeyError, ValueError):
+            raise InputError(f"The study {self.name} has a trial that codecot did not add. {_ELSEWHERE}") from None
+
+    def add(self, trial: Trial, started: datetime.datetime) -> None:
+        if self._storage.get_n_trials(self._id) != len(self.trials):
+            raise CodeCoTError(f"Another search is adding to the study {self.name}. Wait for it to end.")
+        frozen = as_optuna_trial(trial, self._space)
+        frozen.datetime_start = min(started, frozen.datetime_start or started)
+        self._study.add_trial(frozen)
+        self.trials.append(trial)
+
+    def confirmation(self, trial: Trial) -> Sheet | None:
+        """The trial's marks on the val tasks, if it has been a finalist."""
+        record = self._storage.get_study_system_attrs(self._id).get(self._val_key(trial))
+        return Sheet.model_validate(record) if record else None
+
+    def confirm(self, trial: Trial, sheet: Sheet) -> None:
+        self._storage.set_study_system_attr(self._id, self._val_key(trial), sheet.model_dump())
+
+    def _val_key(self, trial: Trial) -> str:
+        return f"{_RECORD}:val:{self.trials.index(trial)}"
+
+
+_ELSEWHERE = "Use another --out or --storage; stored replies cost nothing."
+
+
+@contextlib.contextmanager
+def open_journal(plan: Plan, place: str) -> Iterator[Journal]:
+    """`place` is a database's URL or an SQLite file's path."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    url = place
+    if "://" not in place:
+        Path(place).parent.mkdir(parents=True, exist_ok=True)
+        url = sqlalchemy.URL.create("sqlite", database=place).render_as_string()
+    shown = re.sub(r"://.*@", "://", place).partition("?")[0]  # without a password
+    try:
+        storage = optuna.storages.RDBStorage(url)
+    except (ImportError, RuntimeError, ValueError, *_DATABASE_ERRORS) as error:
+        raise InputError(f"Cannot keep the study in {shown}: {_cause(error)}. {_ELSEWHERE}") from None
+    try:
+        yield Journal(plan, storage)
+    except _DATABASE_ERRORS as error:
+        raise CodeCoTError(f"The study in {shown} failed: {_cause(error)}. Mend that and run again.") from None
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+_DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).partition("\n")[0].rstrip(".")
+
+
+def new_study(**settings: Any) -> optuna.Study:
+    return optuna.create_study(directions=["maximize", "minimize"], **settings)
+
+
+def distributions(plan: Plan) -> dict[str, BaseDistribution]:
+    space = {knob: _distribution(values) for knob, values in plan.space.values.items()}
+    if len(plan.models) > 1:
+        space["model"] = CategoricalDistribution([model.name for model in plan.models])
+    return space
+
+
+def _distribution(values: tuple[Value, ...]) -> BaseDistribution:
+    """Evenly spaced numbers are a range, so that the sampler knows their order."""
+    if len(values) > 1 and not isinstance(values[0], bool):
+        step = values[1] - values[0]
+        if values == tuple(range(values[0], values[-1] + 1, step)):
+            return IntDistribution(values[0], values[-1], step=step)
+    return CategoricalDistribution(values)
+
+
+def as_optuna_trial(trial: Trial, space: Mapping[str, BaseDistribution]) -> FrozenTrial:
+    return optuna.trial.create_trial(
+        state=_STATES.get(trial.ending, TrialState.PRUNED),
+        values=[trial.quality, trial.cost] if trial.finished else None,
+        params={knob: value for knob, value in trial.entrant.knobs.items() if knob in space},
+        distributions=dict(space),
+        user_attrs={
+            "ending": trial.ending,
+            "passed": trial.passed,
+            "tasks": len(trial.marks),
+            "new requests": len(trial.replies),
+        },
+        system_attrs={_RECORD: trial.model_dump()},
+    )
