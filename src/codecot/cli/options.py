@@ -125,7 +125,7 @@ class TaskOptions:
 Workers = Annotated[
     int | None,
     _option(
-        "Tasks", "Tasks worked on at once. By default 8, and 1 on the local model.", envvar="CODECOT_WORKERS", min=1
+        "Tasks", "Requests in flight at once. By default 8, and 1 on the local model.", envvar="CODECOT_WORKERS", min=1
     ),
 ]
 

@@ -54,6 +54,7 @@ class Model(dspy.BaseLM):
         self._budget = None if budget is None else Budget(budget, lambda: self.spent)
         self._health = _Health()
         self._offline = False
+        self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     @property
     def name(self) -> str:
@@ -103,6 +104,12 @@ class Model(dspy.BaseLM):
         view._offline = True
         return view
 
+    def at_most(self, requests: int) -> "Model":
+        """A view that has no more than so many requests in flight."""
+        view = copy.copy(self)
+        view._turn = threading.Semaphore(requests)
+        return view
+
     def ask(self, request: Request, purpose: str) -> Exchange:
         key = request.key(self.source.identity)
         reply = self._reply(key, request)
@@ -140,7 +147,8 @@ class Model(dspy.BaseLM):
         if isinstance(self._backend, Replay):
             return self._backend.get(key)
         if self._store is None:
-            return self._backend.send(request)
+            with self._turn:
+                return self._backend.send(request)
         # Looking would create the store, and a dry run writes nothing.
         if (not self._offline or self._store.path.exists()) and (reply := self._store.get(key)):
             return reply
@@ -151,7 +159,8 @@ class Model(dspy.BaseLM):
                 return reply
             with self._budget.allow() if self._budget else contextlib.nullcontext():
                 self.check()
-                reply = send_patiently(self._backend, request)
+                with self._turn:
+                    reply = send_patiently(self._backend, request)
                 return self._store.put(key, self.source, request, reply, self.job)
 
     def dump_state(self) -> dict[str, Any]:
@@ -162,7 +171,7 @@ class Model(dspy.BaseLM):
         return self  # optimizers copy programs, and the copies must share one store and one budget
 
     def __copy__(self) -> "Model":
-        twin = object.__new__(Model)
+        twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
 

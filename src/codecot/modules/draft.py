@@ -4,8 +4,9 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import Reader, ask
+from codecot.modules.reading import code_in
 from codecot.modules.worked_examples import WORKED_EXAMPLES
-from codecot.replies.code import find_entry_point, read_code
+from codecot.replies.code import find_entry_point
 
 CODE_WANTED = "Write the complete function in one Python code block, without its docstring."
 
@@ -25,7 +26,7 @@ def with_reasoning(signature: type[dspy.Signature], wanted: str) -> type[dspy.Si
 
 def code_reader(prompt: str, function: str, field: str = "code") -> Reader:
     def read(reply: str) -> dict[str, str]:
-        code = read_code(reply, prompt, function)
+        code = code_in(reply, prompt, function)
         return {"reasoning": code.reasoning, field: code.source}
 
     return read

@@ -4,8 +4,8 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
+from codecot.modules.reading import cases_in
 from codecot.modules.worked_examples import PARKING, PARKING_TESTS
-from codecot.replies.cases import read_cases
 from codecot.replies.code import find_entry_point
 
 
@@ -36,6 +36,6 @@ class TestWriter(dspy.Module):
         name = function or find_entry_point(prompt) or ""
 
         def read(reply: str) -> dict[str, str]:
-            return {"tests": "\n".join(read_cases(reply, name))}
+            return {"tests": "\n".join(cases_in(reply, name, False))}
 
         return ask(self.predict, {"prompt": prompt, "function": name}, purpose="tests", read=read, model=model)

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
+from codecot.modules.reading import cases_in, code_in
 from codecot.pipeline.selection import CASE_LIMITS
-from codecot.replies.cases import read_cases
-from codecot.replies.code import Code, read_code, whole_program
+from codecot.replies.code import Code, whole_program
 from codecot.replies.examples import read_examples
 from codecot.sandbox import CasesRun, shared_sandbox
 from codecot.solution import Attempt, Case
@@ -21,10 +21,10 @@ class Workbench:
         self._executor = executor
 
     def read_code(self, reply: str) -> Code:
-        return read_code(reply, self.task.prompt, self.task.entry_point)
+        return code_in(reply, self.task.prompt, self.task.entry_point)
 
     def read_tests(self, reply: str, cut_off: bool) -> list[Case]:
-        return [Case(source=source) for source in read_cases(reply, self.task.entry_point, cut_off=cut_off)]
+        return [Case(source=source) for source in cases_in(reply, self.task.entry_point, cut_off)]
 
     def given_tests(self, examples: bool) -> list[Case]:
         """The tests that no model wrote, the most trusted first."""

@@ -11,6 +11,7 @@ from codecot.sandbox.connection import Connection
 from codecot.sandbox.values import CaseResult, CasesRun, CheckRun, Limits, ScriptRun
 
 _DEFAULT_LIMITS = Limits()
+_SECONDS_BEFORE_ANOTHER_SERVER = 0.3
 
 
 class Sandbox:
@@ -23,7 +24,7 @@ class Sandbox:
     def __init__(self, *, python: str | None = None, import_paths: Sequence[Path] = ()) -> None:
         self._python = python
         self._import_paths = [str(Path(path).resolve()) for path in import_paths]
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._connections: set[Connection] = set()
         self._idle: list[Connection] = []
         _sandboxes.add(self)
@@ -99,10 +100,14 @@ class Sandbox:
             raise
         with self._lock:
             self._idle.append(connection)
+            self._lock.notify()
         return answer
 
     def _take(self) -> Connection:
         with self._lock:
+            # Starting a server costs as much as ten runs, and with one a core, a busy one is soon free.
+            if len(self._connections) > (os.cpu_count() or 1):
+                self._lock.wait_for(lambda: self._idle, _SECONDS_BEFORE_ANOTHER_SERVER)
             while self._idle:
                 connection = self._idle.pop()
                 if connection.is_alive():
@@ -114,7 +119,7 @@ class Sandbox:
             return connection
 
     def _leave_servers_to_parent(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._idle.clear()
         while self._connections:
             self._connections.pop().abandon()

@@ -48,7 +48,7 @@ class Runner:
         on_result: Callable[[TaskResult], None] = lambda result: None,
     ) -> Run:
         """Works on all that `earlier` lacks. A failure or Ctrl-C is returned as the run's `stopped_by`, not raised."""
-        program = CodeCoT(settings.recipe, model=self.model)
+        program = CodeCoT(settings.recipe, model=self.model.at_most(self.workers))
         problems = {problem.task.task_id: problem for problem in self.dataset.problems}
         wanted = [(task_id, sample) for task_id in settings.task_ids for sample in settings.sample_numbers]
         done = {(result.task_id, result.sample): result for result in earlier}
@@ -67,7 +67,8 @@ class Runner:
         for result in earlier:
             on_result(result)
         # Unlike an executor's, this pool's threads do not hold the process back after Ctrl-C.
-        with ThreadPool(self.workers) as pool:
+        # The threads beyond `workers` keep the model busy while the others read replies and run code.
+        with ThreadPool(self.workers + self.workers // 2) as pool:
             try:
                 for job, outcome in pool.imap_unordered(work, [job for job in wanted if job not in done]):
                     if isinstance(outcome, TaskResult):
