@@ -116,6 +116,8 @@ class Comparison(Record):
             text += f" ({after.tokens / before.tokens:.2f} times as many)"
         if change.dollars is not None:
             text += f", {'-' if change.dollars < 0 else '+'}${abs(change.dollars):,.4f}"
+        if self.before.samples != self.after.samples:
+            text += f", for {self.after.samples:,} samples against {self.before.samples:,}"
         return text + "."
 
 
@@ -132,7 +134,8 @@ def compare_outcomes(before: Outcomes, after: Outcomes) -> Comparison:
     if not shared:
         raise InputError("These have no answered task in common. Run both on the same data set and --split.")
     differences = {task_id: after.score(task_id) - before.score(task_id) for task_id in shared}
-    test, p = paired_test(list(differences.values()))
+    equal_samples = all(len(before.verdicts[task_id]) == len(after.verdicts[task_id]) for task_id in shared)
+    test, p = paired_test(list(differences.values()), equal_samples=equal_samples)
     return Comparison(
         tasks=len(shared),
         before=_side(before, shared),

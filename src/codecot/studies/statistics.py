@@ -9,7 +9,7 @@ from codecot.humaneval.intervals import Z_95, interval
 __all__ = ["interval", "mcnemar", "paired_interval", "paired_test", "with_interval"]
 
 # The permutation test counts every possible sum of the differences, and so it needs them on a grid of modest size.
-_LARGEST_GRID = 500_000
+_FINEST_GRID = 1000
 
 
 def with_interval(share: float, bounds: Sequence[float]) -> str:
@@ -28,16 +28,17 @@ def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
     return max(-1.0, mean - margin), min(1.0, mean + margin)
 
 
-def paired_test(differences: Sequence[Fraction]) -> tuple[str, float]:
-    """The name and the two-sided p of the exact test that fits these per-task differences."""
+def paired_test(differences: Sequence[Fraction], *, equal_samples: bool = True) -> tuple[str, float]:
+    """The name and the two-sided p of the test that fits these per-task differences.
+
+    Flipping a sign swaps a task's two sides, which is exact only where they have equally many samples.
+    """
     grid = math.lcm(*(difference.denominator for difference in differences))
-    gains, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-    if grid == 1:
-        return "exact McNemar test", mcnemar(gains, losses)
-    steps = [int(difference * grid) for difference in differences if difference]
-    if sum(map(abs, steps)) > _LARGEST_GRID:
-        return "exact sign test", mcnemar(gains, losses)
-    return "exact paired permutation test", _sign_flips(steps)
+    if grid == 1 and equal_samples:
+        return "exact McNemar test", mcnemar(sum(d > 0 for d in differences), sum(d < 0 for d in differences))
+    steps = [round(difference * min(grid, _FINEST_GRID)) for difference in differences]
+    kind = "exact" if equal_samples and grid <= _FINEST_GRID else "approximate"
+    return f"{kind} paired permutation test", _sign_flips([step for step in steps if step])
 
 
 def mcnemar(fixed: int, broken: int) -> float:

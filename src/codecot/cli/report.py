@@ -1,0 +1,31 @@
+"""`codecot report`: one HTML file about a run or a study."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from codecot.errors import InputError
+from codecot.files import write_atomically
+from codecot.terminal import printable
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or any folder with runs below it.")],
+    out: Annotated[Path | None, typer.Option(help="The file to write. By default DIR/report.html.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="Where the runs' data set is now, for the audit. By default where it was.")
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page: scores, plots, an audit of the generated tests, and every task's story."""
+    from codecot.humaneval.datasets import load_dataset
+    from codecot.studies.report.contents import gather
+    from codecot.studies.report.page import render
+
+    out = out or folder / "report.html"
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'report.html'}.")
+    if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out would overwrite {out}, which is not a web page. Give a name that ends in .html.")
+    write_atomically(out, render(gather(folder, None if dataset is None else load_dataset(dataset))))
+    print(printable(str(out)))

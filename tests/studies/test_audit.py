@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from support.misled import misled_answer
+from support.scripted import block
+from support.toy import toy_problem
+
+from codecot.errors import InputError
+from codecot.humaneval.datasets import load_dataset
+from codecot.recipe import STRATEGIES
+from codecot.studies.audit import audit
+from codecot.studies.runner import Runner
+from codecot.studies.statistics import interval
+
+
+@pytest.fixture
+def audited(scripted, toy_dataset):
+    def make(strategy="self-exam", answer=misled_answer, samples=1):
+        dataset = load_dataset(str(toy_dataset))
+        runner = Runner(scripted(answer).connect(), dataset)
+        return audit(runner.run(runner.settings(STRATEGIES[strategy], dataset.problems, samples)), dataset)
+
+    return make
+
+
+def counts(found):
+    return [(share.count, share.total) for share in found.shares().values()]
+
+
+def test_every_way_that_tests_mislead_is_counted(audited):
+    found = audited()
+    assert counts(found) == [(3, 12), (3, 6), (1, 3), (1, 2), (2, 3), (1, 2)]
+    assert found.wrong_code_passed.interval == pytest.approx(interval([1, 0, 0]))
+    assert "Right drafts that failed their tests: 2 of 3, 66.7% (95% interval 20.8 to 93.9)" in found.in_words()
+
+
+def test_samples_count_their_shared_tests_once_and_do_not_narrow_the_interval(audited):
+    found = audited(samples=2)
+    assert counts(found)[:3] == [(3, 12), (3, 6), (2, 6)]
+    assert found.wrong_code_passed.interval == pytest.approx(interval([1, 0, 0]))
+
+
+def test_the_guard_breaks_no_right_draft_and_examples_are_not_audited(audited):
+    found = audited("guarded")
+    assert (found.wrong_tests.total, found.right_code_failed.count, found.right_code_broken.count) == (12, 2, 0)
+
+
+def test_tasks_that_cannot_be_judged_are_left_out_and_counted(audited, toy_dataset):
+    tasks = [toy_problem(number) for number in range(6)]
+    tasks[3]["canonical_solution"], tasks[4]["canonical_solution"] = None, "    return 0\n"
+    toy_dataset.write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
+    found = audited(answer=lambda a: "None." if (a.purpose, a.function) == ("tests", "plus_0") else misled_answer(a))
+    assert (found.tasks, counts(found)[0]) == (3, (1, 6))
+    assert found.left_out_in_words() == (
+        "Left out: 1 task without generated tests; 1 task without a canonical solution; "
+        "1 task whose canonical solution fails."
+    )
+
+
+def test_a_test_too_slow_for_the_canonical_solution_is_not_called_wrong(audited, toy_dataset):
+    task = toy_problem(0) | {"canonical_solution": "    while x < 0: pass\n    return x\n"}
+    toy_dataset.write_text(json.dumps(task), encoding="utf-8")
+    tests = block("assert plus_0(-1) == -1\nassert plus_0(1) == 1")
+    found = audited(answer=lambda asked: tests if asked.purpose == "tests" else misled_answer(asked))
+    assert (found.slow_tests, counts(found)[0]) == (1, (0, 1))
+
+
+def test_another_data_set_is_refused(scripted, toy_dataset):
+    runner = Runner(scripted().connect(), load_dataset(str(toy_dataset)))
+    run = runner.run(runner.settings(STRATEGIES["vanilla"], runner.dataset.problems[:1]))
+    with pytest.raises(InputError, match="hash differs"):
+        audit(run, load_dataset())
