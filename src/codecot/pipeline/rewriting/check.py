@@ -22,12 +22,12 @@ _PASSWORD_IN_ADDRESS = re.compile(r"://[^/\s]*@")
 # What differs from run to run would make a new request of the same retry.
 _UNSTEADY = (
     (re.compile(r"\x1b\[[\d;]*[A-Za-z]"), ""),
-    (re.compile(r"(?: in)? \(?\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds)\b\)?(?: \(\d+:\d\d:\d\d\))?(?!['\"])"), ""),
-    (re.compile(r"^real\s+\d.*\n(?:(?:user|sys)\s.*\n)*", re.MULTILINE), ""),
-    (re.compile(r"(?:\d{4}-\d\d-\d\d[T ])?\b\d\d:\d\d:\d\d(?:[.,]\d+)?"), "[time]"),
+    (re.compile(r" (?:(?:in|took) |\()\d+(?:\.\d+)? ?(?:ms|s|seconds)\b\)?(?: \([\d:]+\))?(?!['\"])"), ""),
+    (re.compile(r"^\d+\.\d+s (?=call|setup|teardown)", re.MULTILINE), ""),
+    (re.compile(r"^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?\]?", re.MULTILINE), "[time]"),
     (re.compile(r" at 0x[\da-fA-F]+"), ""),
     (re.compile(r"\btmp[a-z\d_]{8}\b"), "tmp"),
-    (re.compile(r"([=_!-])\1{3,}"), r"\1\1\1"),  # pytest pads its rules to fit the time
+    (re.compile(r"^={4,}|(?<= )={4,}$", re.MULTILINE), "==="),  # pytest pads its rules to fit the time
 )
 
 

@@ -16,6 +16,7 @@ _NEGATED = re.compile(
     r"(?:\bnot|n['\u2019]t|\bnever|\bwithout|\binstead of|\brather than)\s+(?:\w+\s+(?:or\s+)?)?$", re.I
 )
 _PRONOUN = re.compile(r"\s*(?:it|them|both)\b", re.I)
+_IS_NEEDLESS = re.compile(r"\b(?:is|are) (?:unused|dead|obsolete|redundant|never|no longer|not (?:used|needed))", re.I)
 _PASSIVE = r"[`'\"()]*(?: \w+)? (?:is|are|(?:should|must|can|will) be) (?:removed|deleted|dropped|renamed|inlined)\b"
 # "Replace mean's loop" and "remove the mean check" are about a part of mean.
 _PART = r"[`()]*(?:['\u2019]s\b| (?:\w+ )?(?:bug|check|loop|call|body|formula|calculation|computation|logic)s?\b)"
@@ -45,5 +46,5 @@ def _objects(change: str) -> list[str]:
         before = change[: order.start()]
         if not _NEGATED.search(before):
             sentence = re.split(r"\.\s|\n", before.rstrip(". \n"))[-1]
-            found.append(sentence if _PRONOUN.match(order[1]) else order[1])
+            found.append(sentence if _PRONOUN.match(order[1]) and _IS_NEEDLESS.search(sentence) else order[1])
     return found

@@ -16,8 +16,7 @@ _LEFT_OUT = shutil.ignore_patterns(".git", ".hg", "__pycache__", "*.pyc", ".*_ca
 def project_root(module_file: Path, import_root: Path) -> Path:
     """The nearest marked project above the module, or the current folder if that is higher and holds the module."""
     here = Path.cwd()
-    too_wide = {Path.home().resolve(), Path(tempfile.gettempdir()).resolve(), Path(module_file.anchor)}
-    above = [folder for folder in module_file.parents if folder not in too_wide]
+    above = [folder for folder in module_file.parents if not _is_too_wide(folder)]
     marked = [folder for folder in above if any((folder / mark).exists() for mark in _PROJECT_MARKS)]
     choices = [import_root, *marked[:1], *([here] if here in above else [])]
     return min(choices, key=lambda folder: len(folder.parts))
@@ -31,6 +30,9 @@ def copy_project(root: Path, target: Path, module_file: Path, content: bytes) ->
         copy = target / source.relative_to(root)
         copy.mkdir(parents=True, exist_ok=True)
         names = [*inner_folders, *files]
+        if source == root and _is_too_wide(root):
+            needed = ("tests", module_file.relative_to(root).parts[0])
+            names = [name for name in names if name in needed or name.endswith(".py")]
         inner_folders.clear()
         for name in set(names) - _LEFT_OUT(folder, names):
             path = source / name
@@ -54,6 +56,11 @@ def copy_project(root: Path, target: Path, module_file: Path, content: bytes) ->
     replaced.parent.mkdir(parents=True, exist_ok=True)
     replaced.write_bytes(content)
     shutil.copymode(module_file, replaced)
+
+
+def _is_too_wide(folder: Path) -> bool:
+    """A module may lie in such a folder, but the rest of it is not the module's project."""
+    return folder in (Path.home().resolve(), Path(tempfile.gettempdir()).resolve(), Path(folder.anchor))
 
 
 def _moved(path: Path, root: Path, target: Path) -> Path:
