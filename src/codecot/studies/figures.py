@@ -55,7 +55,7 @@ def as_data(study: Study, experiment: Experiment, audits: Mapping[str, Audit]) -
     runs = list(study.runs_of(experiment))
     return {
         **_FORMAT,
-        "dataset": study.plan.dataset,
+        "dataset": study.plan.dataset_label,
         "dataset_sha256": study.plan.dataset_sha256,
         "complete": all(run.is_complete for _, run in runs),
         "cells": [_cell(study, experiment, cell, run, audits) for cell, run in runs],

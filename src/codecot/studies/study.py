@@ -34,6 +34,11 @@ class Plan(Record):
     experiments: list[Experiment]
     task_ids: list[str] = Field(min_length=1)
 
+    @property
+    def dataset_label(self) -> str:
+        """A file is named without its folder, so that tables are the same wherever it lies."""
+        return self.dataset if self.dataset.startswith("hf:") else Path(self.dataset).name
+
     def settings(self, model: Source, experiment: Experiment, cell: Cell) -> RunSettings:
         return RunSettings(
             recipe=cell.recipe,

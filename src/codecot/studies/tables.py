@@ -98,7 +98,8 @@ def _score_notes(study: Study, experiment: Experiment) -> list[str]:
             "as wrong. Run the same command again to finish."
         )
     models = " and ".join(model.name for model in plan.models)
-    notes.append(f"Percent, with the 95% interval, on {len(plan.task_ids):,} tasks of {plan.dataset} with {models}.")
+    tasks = f"{len(plan.task_ids):,} task{'' if len(plan.task_ids) == 1 else 's'} of {plan.dataset_label}"
+    notes.append(f"Percent, with the 95% interval, on {tasks} with {models}.")
     temperature = " and ".join(dict.fromkeys(f"{model.sampling.temperature:g}" for model in plan.models))
     if experiment.samples > 1:
         notes.append(

@@ -1,0 +1,84 @@
+"""A saved study, and its tables and plots."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from codecot.errors import InputError
+from codecot.studies.figures import as_data
+from codecot.studies.plots import cost_plot, steps_plot, svg
+from codecot.studies.study import read_study
+from codecot.studies.table_formats import cells_csv, latex, markdown
+from codecot.studies.tables import Table, tables_of
+
+# Written by `codecot ablate --grid steps=0,1` with a scripted model on two toy tasks.
+SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"
+AWKWARD = "=a_b|$\\frac$ <b>[x](y) --50% \x1b[2J\nz"
+
+
+def test_a_study_of_the_first_format_opens():
+    study = read_study(SAVED)
+    scores, comparisons, costs = tables_of(study)
+    assert study.is_complete
+    assert scores.rows == [["steps=0", "50.0 (9.5-90.5)"], ["steps=1", "100.0 (34.2-100.0)"]]
+    assert comparisons.rows[0][4:8] == ["1", "0", "1.000", "within noise"]
+    assert [row[1:3] for row in costs.rows] == [["1 of 2", "2"], ["2 of 2", "5"]]
+
+
+def test_a_cell_that_never_ran_has_no_score(tmp_path):
+    folder = shutil.copytree(SAVED, tmp_path / "study", ignore=shutil.ignore_patterns("*steps1*"))
+    study = read_study(folder)
+    assert not study.is_complete
+    assert tables_of(study)[0].rows[1] == ["steps=1", "not answered"]
+    assert as_data(study, study.plan.experiments[0], {})["cells"][1]["pass@1"] is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "newer codecot"),
+        ({"format": "other"}, "not from a study"),
+        ({"task_ids": []}, "damaged .task_ids"),
+        ({"experiments": [{"name": "../outside"}]}, "damaged .experiments.0.name"),
+    ],
+)
+def test_a_plan_that_cannot_be_used_is_explained(tmp_path, change, message):
+    plan = json.loads((SAVED / "study.json").read_bytes()) | change
+    (tmp_path / "study.json").write_text(json.dumps(plan), encoding="utf-8")
+    with pytest.raises(InputError, match=message):
+        read_study(tmp_path)
+
+
+def test_names_stay_text_in_every_format():
+    table = Table("Title", ["Model", "Score"], [[AWKWARD, "1"]])
+    assert r"| =a\_b\|\$\\frac\$ \<b>[x\](y) --50% \\x1b[2J z |" in markdown([table])
+    assert (
+        r"=a\_b\textbar{}\$\textbackslash{}frac\$ \textless{}b\textgreater{}{[}x{]}(y) -{}-50\% "
+        r"\textbackslash{}x1b{[}2J z & 1 \\"
+    ) in latex([table])
+    study = read_study(SAVED)
+    cell = as_data(study, study.plan.experiments[0], {})["cells"][0] | {"model": AWKWARD}
+    (row,) = csv.DictReader(cells_csv([cell]).splitlines())
+    assert (row["model"], row["pass@1"], row["dollars"]) == ("'=a_b|$\\frac$ <b>[x](y) --50% \\x1b[2J z", "0.5", "")
+
+
+def test_plots_show_the_scores_and_take_any_name():
+    runs = list(read_study(SAVED).runs.values())
+    assert steps_plot(runs[:1]) is cost_plot(runs[:1]) is None
+    axes = cost_plot(runs).axes[0]
+    assert axes.get_xlabel() == "Tokens an answer"
+    assert [line.get_xydata().tolist() for line in axes.lines] == [
+        [[runs[0].cost.tokens / 2, 50]],
+        [[runs[1].cost.tokens / 2, 100]],
+    ]
+
+    model = runs[0].settings.model.model_copy(update={"name": f"_{AWKWARD}模型"})
+    figure = steps_plot([replace(run, settings=run.settings.model_copy(update={"model": model})) for run in runs])
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 50], [1, 100]]
+    assert len(figure.legends[0].get_texts()) == 1
+    assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")
