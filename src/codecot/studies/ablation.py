@@ -27,6 +27,9 @@ def planned_runs(study: Study, experiments: Sequence[Experiment], model: Model) 
     runs = {study.run_folder(settings): settings for settings in cells}
     for folder, settings in runs.items():
         check_folder(folder, settings)
+    if model.is_replay:
+        # The longest run tries every version of the shorter ones, so their endless loops are waited out side by side.
+        return sorted(runs.values(), key=lambda settings: -settings.recipe.steps)
     return list(runs.values())
 
 
