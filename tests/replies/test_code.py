@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from codecot.replies.code import completion_of, find_entry_point, read_code, whole_program
+from codecot.replies.code import find_entry_point, read_code, whole_program
 
 PROMPT = 'def add(x: int, y: int):\n    """Add two numbers."""\n'
 RIGHT = "def add(x, y):\n    return x + y\n"
@@ -228,7 +228,6 @@ PROMPTS = {
 @pytest.mark.parametrize("prompt", PROMPTS.values(), ids=PROMPTS)
 def test_any_prompt_takes_a_completion(prompt):
     solution = "from __future__ import annotations\nimport math\n" + RIGHT
-    assert load(prompt + completion_of(solution, prompt))(2, 3) == 5
     for reply in [solution, PLUS, "return x + y"] if "def " in prompt else [solution, PLUS]:
         code = read_code(fenced(reply + "\n"), prompt, "add")
         assert load(prompt + code.completion)(2, 3) == 5
@@ -259,12 +258,6 @@ def test_a_class_can_be_the_entry_point():
     code = read_code(fenced("class Stack:\n    def size(self):\n        return 0\n"), prompt, "Stack")
     assert load(prompt + code.completion, "Stack")().size() == 0
     assert whole_program(prompt, code, "Stack") == code.source
-
-
-def test_a_solution_is_taken_as_it_is():
-    assert completion_of(PROMPT + "    return x + y\n", PROMPT) == "    return x + y\n"
-    with pytest.raises(AssertionError):
-        load(PROMPT + completion_of(RIGHT + "assert add(1, 1) == 3\n", PROMPT))
 
 
 def test_whole_program_is_tidy():

@@ -74,19 +74,25 @@ class CodeCoT(dspy.Module):
 
         repair = repair_guarded if recipe.guard else _repair_until_tests_pass
         answer = repair(trail, draft, recipe.steps)
-        return trail.solution(answer, self._reason(trail, draft, choice.reason, answer))
+        return trail.solution(answer, self._reason(trail, choice.reason, answer))
 
-    def _reason(self, trail: Trail, draft: Version, why_draft: str, answer: Version) -> str:
-        if len(trail.versions) == 1:
-            return "The only draft." + (f" {why_draft}" if trail.cases else "")
-        if answer is draft and len(trail.drafts) == len(trail.versions):
-            return f"The best of {len(trail.drafts)} drafts. {why_draft}"
-        evidence = choose(trail.cases, [answer.candidate], [doubt.case for doubt in trail.doubts]).reason
-        if not self.recipe.guard:
-            return f"The last repair. {evidence}"
-        undone = sum(version.undone is not None for version in trail.versions)
-        aside = f", {undone} of them undone" if undone else ""
-        return f"The best supported of {len(trail.versions)} versions{aside}. {evidence}"
+    def _reason(self, trail: Trail, why_draft: str, answer: Version) -> str:
+        versions = trail.versions
+        if len(versions) == len(trail.drafts) > 1:
+            return f"The best of {len(versions)} drafts. {why_draft}"
+        if len(versions) == 1:
+            which = "The only draft."
+        elif self.recipe.guard:
+            undone = sum(version.undone is not None for version in versions)
+            which = f"The best supported of {len(versions)} versions" + (
+                f", {undone} of them undone." if undone else "."
+            )
+        else:
+            which = "The last repair."
+        if answer.run.load_error:
+            return f"{which} It does not load."
+        doubted = [doubt.case for doubt in trail.doubts]
+        return f"{which} {choose(trail.cases, [answer.candidate], doubted).reason}" if trail.cases else which
 
     def _model(self) -> Model | None:
         """None leaves the choice to DSPy's settings."""

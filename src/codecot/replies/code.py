@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from codecot.replies.answer import find_answer
 from codecot.replies.blocks import Block, find_blocks, split_thinking
-from codecot.replies.program import appended, completion_of, merged
+from codecot.replies.program import appended, merged
 from codecot.replies.prompt import find_entry_point, read_prompt
 from codecot.replies.statements import Statement, join_statements, split_statements
 from codecot.replies.support import with_support
 from codecot.replies.syntax import is_unfinished
 
-__all__ = ["Code", "completion_of", "find_entry_point", "read_code", "whole_program"]
+__all__ = ["Code", "find_entry_point", "read_code", "whole_program"]
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,11 @@
 import ast
 
 from codecot.replies.blocks import Block
-from codecot.replies.prompt import Prompt, read_prompt
+from codecot.replies.prompt import Prompt
 from codecot.replies.statements import Statement, join_statements, split_statements
 from codecot.replies.syntax import Definition, Function, first_line, is_stub, margin, parse, reindent
 
 _Edit = tuple[int, int, str]  # the first line to replace, the line after the last, and the new text
-
-
-def completion_of(solution: str, prompt: str) -> str:
-    """Turns a whole program, such as EvalPlus's `solution`, into text to append to `prompt`. Nothing is cleaned up."""
-    if prompt and solution.startswith(prompt) and "__future__" not in solution[len(prompt) :]:
-        return solution[len(prompt) :]
-    return appended(solution.removeprefix("\ufeff"), read_prompt(prompt))
 
 
 def appended(source: str, prompt: Prompt) -> str:
