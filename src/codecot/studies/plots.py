@@ -1,6 +1,7 @@
 """Plots of pass@1. They use matplotlib's `Figure` alone, which needs no display and keeps no global state."""
 
 import io
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,7 +53,12 @@ def cost_plot(runs: Sequence[Run]) -> Figure | None:
     costs = [[result.solution.cost for result in run.results] for run in runs]
     is_priced = all(answers[0].dollars for answers in costs)
     figure, axes = _figure("Dollars for 1,000 answers" if is_priced else "Tokens an answer", len(runs))
-    for number, (run, answers, label) in enumerate(zip(runs, costs, _labels(runs), strict=True)):
+    models = list(dict.fromkeys(run.settings.model for run in runs))
+    cells = list(dict.fromkeys((run.settings.recipe, run.settings.samples) for run in runs))
+    styles_a_model = math.ceil(len(cells) / len(_COLOURS)) * len(_COLOURS)  # a cell keeps its colour across models
+    for run, answers, label in zip(runs, costs, _labels(runs), strict=True):
+        settings = run.settings
+        number = models.index(settings.model) * styles_a_model + cells.index((settings.recipe, settings.samples))
         total = sum(1000 * (cost.dollars or 0) if is_priced else cost.tokens for cost in answers)
         _draw(axes, [total / len(answers)], [run], number, _marked(label, [run]))
     axes.update_datalim([(0, 0)], updatey=False)
