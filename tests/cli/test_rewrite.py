@@ -140,12 +140,11 @@ def test_a_check_that_fails_at_the_end_prevents_the_write(rewrite):
     assert (FILE.read_bytes(), Path("new.py").read_bytes()) == (MODULE.encode(), FIXED.encode())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 def test_the_run_is_confined_and_a_new_crash_prevents_the_write(rewrite, tmp_path):
     target = tmp_path / "outside.txt"
     code = f"{MODULE}    print('\\x1b[2J')\n    open({str(target)!r}, 'w')\n"
     done = rewrite(in_turn(block(code)), *saved(plan_of(step(1, "Log"))), "--write")
-    if "sandbox is incomplete" in done.err or sys.platform != "linux":
-        pytest.skip("needs Landlock")
     assert done.code == 1 and "PermissionError" in done.out and "\\x1b[2J" in done.out
     assert not target.exists() and FILE.read_bytes() == MODULE.encode()
 
@@ -199,6 +198,14 @@ def test_an_outage_loses_nothing(cli, scripted):
 def test_limits_fit_a_small_context(rewrite):
     done = rewrite(well, *GOAL, "--context", 2048)
     assert done.out == FIXED and all(512 < asked.body["max_tokens"] < 1200 for asked in done.asked)
+
+
+@pytest.mark.parametrize(("lines", "problem"), [(5_000, "for a reply"), (30_000, "for the model's context")])
+def test_a_listed_models_limits_are_known(cli, scripted, lines, problem):
+    FILE.write_bytes(b"# some padding..\n" * lines)
+    server = scripted(well, models=("gpt-4o-mini",))
+    done = cli("rewrite", FILE, *GOAL, "--model", "openai/gpt-4o-mini", "--base-url", server.url)
+    assert (done.code, server.asked) == (2, []) and f"too large {problem}" in done.err
 
 
 def test_an_overflow_that_only_the_server_sees(rewrite):

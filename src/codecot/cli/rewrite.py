@@ -84,7 +84,7 @@ def rewrite(
     recipe = recipe_options.recipe() if cog else Recipe(cot=False)
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
-    room = Room(context or model.context_tokens(), model.sampling.max_tokens, model_options.max_tokens)
+    room = Room.of(model, context=context, max_tokens=model_options.max_tokens)
     room.require_for(module.text, goal, str(file))
 
     with module.sandbox(python) as sandbox:

@@ -48,6 +48,11 @@ def listed_context(name: str) -> int | None:
     return tokens if isinstance(tokens, int) else None
 
 
+def listed_reply_limit(name: str) -> int | None:
+    tokens = _listing(name).get("max_output_tokens")
+    return tokens if isinstance(tokens, int) else None
+
+
 def _listing(name: str) -> dict[str, Any]:
     if name.startswith("local:"):
         return {}

@@ -47,7 +47,7 @@ def first_name(name):
 def greeting(name):
     return "Hello" + first_name(name)
 """
-_EXAMPLE_GOAL = "first_name gives the wrong word, and greeting lacks a space."
+_EXAMPLE_GOAL = "Fix two bugs. first_name: it gives the wrong word. greeting: a space is missing."
 _EXAMPLE_STEPS = [
     {
         "step_id": 1,

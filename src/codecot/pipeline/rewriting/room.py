@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from codecot.errors import InputError
+from codecot.models.model import Model
+from codecot.models.prices import listed_reply_limit
 from codecot.models.request import estimate_tokens
 from codecot.modules.editor import reply_tokens
 from codecot.modules.planner import PLAN_TOKENS
@@ -15,11 +17,18 @@ _SHORTEST_PLAN = 512
 
 @dataclass(frozen=True)
 class Room:
-    """`context` is None where it is unknown. `longest_reply` is the user's own limit, `usual_reply` the model's."""
+    """In tokens. None is a limit that is unknown, or that the user did not set."""
 
     context: int | None
     usual_reply: int
-    longest_reply: int | None = None
+    longest_reply: int | None
+    chosen_reply: int | None
+
+    @classmethod
+    def of(cls, model: Model, *, context: int | None, max_tokens: int | None) -> "Room":
+        """What the user states outranks what the server or the list of hosted models says."""
+        longest_reply = max_tokens or listed_reply_limit(model.name)
+        return cls(context or model.context_tokens(), model.sampling.max_tokens, longest_reply, max_tokens)
 
     def require_for(self, module: str, goal: str, name: str) -> None:
         """The module must fit twice: it is read, and written again."""
@@ -32,8 +41,8 @@ class Room:
             )
         if self.longest_reply and tokens > self.longest_reply:
             raise InputError(
-                f"{name} is too large for a reply: it has about {tokens:,} tokens, and --max-tokens allows "
-                f"{self.longest_reply:,}. Raise that, or leave it out."
+                f"{name} is too large for a reply: it has about {tokens:,} tokens, and a reply may have "
+                f"{self.longest_reply:,}. Split the module, or raise --max-tokens if the model allows."
             )
 
     def for_plan(self, module: str, goal: str) -> int:
@@ -44,7 +53,8 @@ class Room:
 
     def _within_context(self, wanted: int, module: str, request: str) -> int:
         """Some servers refuse a limit that the context cannot honour, however short the reply."""
-        wanted = self.longest_reply or max(wanted, self.usual_reply)
+        wanted = self.chosen_reply or max(wanted, self.usual_reply)
+        wanted = min(wanted, self.longest_reply or wanted)
         return min(wanted, max(self.context - _asked(module, request), _SHORTEST_PLAN)) if self.context else wanted
 
 
