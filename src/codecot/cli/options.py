@@ -43,7 +43,7 @@ class ModelOptions:
         float | None, _option("Model", "Stop after spending this many dollars.", envvar="CODECOT_BUDGET")
     ] = None
     price: Annotated[
-        str | None, _option("Model", "Dollars for a million tokens in and out: 0.15,0.60", envvar="CODECOT_PRICE")
+        str | None, _option("Model", "Dollars a million tokens, in and out: 0.15,0.60.", envvar="CODECOT_PRICE")
     ] = None
     temperature: Annotated[
         float | None, _option("Model", "Of further drafts and samples. By default 0.8.", envvar="CODECOT_TEMPERATURE")
