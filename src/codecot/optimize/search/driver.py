@@ -19,7 +19,7 @@ from codecot.optimize.search.plan import Plan, spell_cost
 from codecot.optimize.search.plot import plot_front
 from codecot.optimize.search.proposals import propose
 from codecot.optimize.search.race import race
-from codecot.optimize.search.ranking import finalists, ranked
+from codecot.optimize.search.ranking import eligible, finalists, ranked
 from codecot.optimize.search.trial import Entrant, Sheet, Trial
 from codecot.recipe import STRATEGIES
 from codecot.studies.results import Run, TaskResult
@@ -73,24 +73,31 @@ def _race_all(examiner: Examiner, journal: Journal, folder: SearchFolder) -> Non
     elif len(plan.models) > 1:
         for model in plan.models:  # a mistyped name shows before the first model has been paid
             model.check()
-    while len(trials) < total and (entrant := propose(plan, trials)):
+    while len(trials) < total and (entrants := propose(plan, trials)[: total - len(trials)]):
         started = datetime.datetime.now()
-        trial = race(entrant, trials, examiner)
-        if not trials and not trial.finished:
-            raise CodeCoTError(f"Not even the smallest recipe can be scored: {_why_not(trial)}")
+        raced = race(entrants, trials, examiner)
+        if not trials and not raced[0].finished:
+            raise CodeCoTError(f"Not even the smallest recipe can be scored: {_why_not(raced[0])}")
         folder.note_replies(examiner.ledger.keys)
-        journal.add(trial, started)
-        name = f"{entrant.model} " if len(plan.models) > 1 else ""
-        log.info("Trial %d of %d: %s%s: %s", len(trials), total, name, entrant.recipe, _outcome(trial, plan))
+        for trial in raced:
+            journal.add(trial, started)
+            log.info("Trial %d of %d: %s", len(trials), total, _outcome(trial, plan))
+    if len(trials) < total:
+        log.info("No further recipe is free, and the search pays for no more. A larger --allowance goes further.")
 
 
 def _confirm(examiner: Examiner, journal: Journal, folder: SearchFolder) -> list[Sheet]:
     """The finalists with their marks on train and val together, the winner first."""
     plan, ledger = examiner.plan, examiner.ledger
-    finishers = [trial for trial in journal.trials if trial.finished]
     sheets: list[Sheet] = []
-    eligible = [trial for trial in finishers if plan.affords(trial.cost)]
-    for trial in finalists(eligible) if eligible else []:
+    affordable = eligible(journal.trials, plan)
+    if not affordable:
+        cheapest = spell_cost(min(trial.cost for trial in journal.trials if trial.finished), plan.unit)
+        raise InputError(
+            f"No recipe keeps to --max-cost {plan.max_cost:g}: the cheapest takes {cheapest} a task. "
+            "Raise it, with another --out; stored replies cost nothing."
+        )
+    for trial in finalists(affordable):
         val = journal.confirmation(trial)
         if val is None:
             log.info("Confirming on val: %s", trial.entrant.recipe)
@@ -103,13 +110,7 @@ def _confirm(examiner: Examiner, journal: Journal, folder: SearchFolder) -> list
         ledger.keys.update(val.replies)
         sheets.append(trial.plus(val))
     folder.note_replies(ledger.keys)
-    if not eligible:
-        cheapest = spell_cost(min(trial.cost for trial in finishers), plan.unit)
-        raise InputError(
-            f"No recipe keeps to --max-cost {plan.max_cost:g}: the cheapest takes {cheapest} a task. "
-            "Raise it, with another --out; stored replies cost nothing."
-        )
-    return ranked(sheets or eligible)
+    return ranked(sheets or affordable)
 
 
 def _test(name: str, entrant: Entrant, examiner: Examiner, folder: SearchFolder, progress: Progress) -> Run:
@@ -131,7 +132,8 @@ def _write(findings: Findings) -> None:
 
 def _outcome(trial: Trial, plan: Plan) -> str:
     how = f"{spell_cost(trial.cost, plan.unit)} a task" if trial.finished else f"dropped, {trial.ending}"
-    return f"{trial.passed}/{len(trial.marks)}, {how}; {len(trial.replies)} new requests"
+    name = f"{trial.entrant.model} " if len(plan.models) > 1 else ""
+    return f"{name}{trial.entrant.recipe}: {trial.passed}/{len(trial.marks)}, {how}; {len(trial.replies)} new requests"
 
 
 def _why_not(trial: Trial) -> str:

@@ -1,6 +1,8 @@
 """Runs entrants on tasks, within the allowance."""
 
 import hashlib
+import logging
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
@@ -10,7 +12,12 @@ from codecot.models.model import Model
 from codecot.optimize.search.ledger import Ledger
 from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.trial import Entrant, Mark, Sheet, most_requests
+from codecot.studies.results import TaskResult
 from codecot.studies.runner import Runner
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_NOTICES = 20
 
 
 class Examiner:
@@ -21,6 +28,7 @@ class Examiner:
         self.ledger = ledger
         self._workers = workers
         self._executor = _RunOnce(executor)
+        self._last_notice = time.monotonic()
 
     def runner(self, model_name: str, *, may_spend: bool = True) -> Runner:
         model = self.plan.model(model_name)
@@ -41,12 +49,18 @@ class Examiner:
 
     def _run(self, entrant: Entrant, problems: Sequence[Problem], *, may_spend: bool) -> Sheet:
         runner, known = self.runner(entrant.model, may_spend=may_spend), set(self.ledger.keys)
-        run = runner.run(runner.settings(entrant.recipe, problems))
+        run = runner.run(runner.settings(entrant.recipe, problems), on_result=self._show_life)
         if run.stopped_by:
             raise run.stopped_by
         marks = {r.task_id: Mark(passed=r.passed, cost=self.plan.in_unit(r.solution.cost)) for r in run.results}
         unasked = {} if self.ledger.was_short else dict(sorted((task.task_id, task.why) for task in run.unanswered))
         return Sheet(entrant=entrant, marks=marks, unasked=unasked, replies=sorted(self.ledger.keys - known))
+
+    def _show_life(self, result: TaskResult) -> None:
+        """On a slow model one race takes many minutes."""
+        if time.monotonic() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
+            self._last_notice = time.monotonic()
+            log.info("  %d of at most %d requests used", len(self.ledger.keys), self.plan.allowance_for("train", "val"))
 
 
 class _RunOnce(Executor):

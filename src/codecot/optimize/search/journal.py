@@ -49,13 +49,19 @@ class Journal:
             self.trials = [Trial.model_validate(trial.system_attrs[_RECORD]) for trial in self._study.trials]
         except (KeyError, ValueError):
             raise InputError(f"The study {self.name} has a trial that codecot did not add. {_ELSEWHERE}") from None
+        # A race of several that was only partly written down is run again, and ends as it did.
+        self._written = len(self.trials)
+        while self.trials and self.trials[-1].still_racing:
+            self.trials.pop()
 
     def add(self, trial: Trial, started: datetime.datetime) -> None:
-        if self._storage.get_n_trials(self._id) != len(self.trials):
+        if self._storage.get_n_trials(self._id) != self._written:
             raise CodeCoTError(f"Another search is adding to the study {self.name}. Wait for it to end.")
-        frozen = as_optuna_trial(trial, self._space)
-        frozen.datetime_start = min(started, frozen.datetime_start or started)
-        self._study.add_trial(frozen)
+        if len(self.trials) == self._written:
+            frozen = as_optuna_trial(trial, self._space)
+            frozen.datetime_start = min(started, frozen.datetime_start or started)
+            self._study.add_trial(frozen)
+            self._written += 1
         self.trials.append(trial)
 
     def confirmation(self, trial: Trial) -> Sheet | None:

@@ -17,6 +17,7 @@ from codecot.replies.examples import read_examples
 from codecot.solution import Cost
 
 USUAL_ALLOWANCE = 30
+_OPENING_STEPS = 3  # later repairs go mostly to tasks that nothing solves, so only leaders are tried with more
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,24 @@ class Plan:
             distinct.setdefault(_behaviour(recipe, has_examples), recipe)
         return [Entrant(model=model.name, recipe=recipe) for model in self.models for recipe in distinct.values()]
 
-    @property
+    @cached_property
+    def opening(self) -> list[list[Entrant]]:
+        """The first races: each family's smallest recipe alone, and then a large recipe of every family together.
+
+        Knobs that help only in company show in that last race, and it pays for most of what smaller recipes ask.
+        With few trials, each of the two parts keeps to a third of them.
+        """
+        most_steps = max(_OPENING_STEPS, self.space.values["steps"][0])
+        families: dict[object, list[Entrant]] = {}
+        for entrant in self.entrants:
+            if entrant.recipe.steps <= most_steps:
+                families.setdefault(entrant.family, []).append(entrant)
+        count = max(1, self.trials // 3)
+        smallest = [[members[0]] for members in families.values()]
+        largest = [members[-1] for members in reversed(families.values())]
+        return [*smallest[:count], largest[:count]]
+
+    @cached_property
     def requests_a_task(self) -> int:
         """By default each model has the usual allowance, or what the largest recipe may need if that is more."""
         largest = max(most_requests(entrant.recipe) for entrant in self.entrants)

@@ -46,7 +46,7 @@ def plot_front(findings: Findings, path: Path) -> None:
             axes.plot(*place(trial), "*", color=_ORANGE, markersize=13, label=f"{label} (best)", clip_on=False)
         else:
             axes.plot(*place(trial), "o", color=_BLUE, label=label, clip_on=False)
-        axes.annotate(str(number), place(trial), xytext=(-6, 4), textcoords="offset points", ha="right")
+        axes.annotate(str(number), place(trial), xytext=(6, -11), textcoords="offset points")
     axes.margins(0.08)
     low, high = axes.get_ylim()
     axes.set_ylim(max(0, low), min(100, high))

@@ -1,15 +1,17 @@
-"""One entrant's race: a few tasks at a time, for as long as it has a chance against those that have finished."""
+"""A race: a lap of a few tasks at a time, for each entrant that still has a chance."""
 
 import math
 from collections.abc import Sequence
 
 from codecot.optimize.search.examiner import Examiner
 from codecot.optimize.search.plan import Plan
-from codecot.optimize.search.ranking import ranked
-from codecot.optimize.search.trial import Entrant, Sheet, Trial
+from codecot.optimize.search.ranking import leader_of, ranked
+from codecot.optimize.search.spending import has_stalled
+from codecot.optimize.search.trial import Ending, Entrant, Sheet, Trial, most_requests
 
 _LAPS = 5
 _SHORTEST_LAP = 4
+_ONE_GOES_ON_IN = 3
 # Behind by this many tasks and by one standard error of the sign test. That is bold, but a recipe that is dropped by
 # bad luck has near relatives, and they get their first laps free.
 _LEAST_DEFICIT = 2
@@ -19,27 +21,36 @@ _FAR_TOO_DEAR = 1.5
 _MOST_UNASKED = 0.5
 
 
-def race(entrant: Entrant, earlier: Sequence[Trial], examiner: Examiner) -> Trial:
-    plan, sheet = examiner.plan, Sheet(entrant=entrant)
+def race(entrants: Sequence[Entrant], earlier: Sequence[Trial], examiner: Examiner) -> list[Trial]:
+    """Each entrant runs against the trials that have finished. Of several, only the best third goes on after a lap."""
+    plan = examiner.plan
     course, finishers = plan.course, [trial for trial in earlier if trial.finished]
-    lap_length = max(_SHORTEST_LAP, math.ceil(len(course) / _LAPS))
+    sheets = {entrant: Sheet(entrant=entrant) for entrant in entrants}
+    allowance = 0 if has_stalled(earlier, plan) else plan.allowance_for("train")
+    endings: dict[Entrant, Ending] = {}
 
-    for start in range(0, len(course), lap_length):
-        tasks = course[start : start + lap_length]
-        lap, was_covered = examiner.examine(entrant, tasks, plan.allowance_for("train"))
-        sheet = sheet.plus(lap)
-        if not was_covered:
-            return Trial(**dict(sheet), ending="allowance spent")
-        if len(sheet.unasked) > _MOST_UNASKED * len(course):
-            return Trial(**dict(sheet), ending="unaskable")
-        if not (finishers and sheet.marks) or start + lap_length >= len(course):
-            continue
-        if not plan.affords(sheet.cost / _FAR_TOO_DEAR):
-            return Trial(**dict(sheet), ending="too dear")
-        is_nearly_free = len(lap.replies) <= _NEARLY_FREE * len(tasks)
-        if any(is_behind(sheet, rival) for rival in _rivals(sheet, finishers, plan, is_nearly_free)):
-            return Trial(**dict(sheet), ending="outrun")
-    return Trial(**dict(sheet), ending="finished")
+    ahead = course
+    while ahead and (field := [entrant for entrant in entrants if entrant not in endings]):
+        length = _lap_length(field, len(course), allowance - len(examiner.ledger.keys))
+        tasks, ahead = ahead[:length], ahead[length:]
+        for entrant in field:
+            lap, was_covered = examiner.examine(entrant, tasks, allowance)
+            # Of a lap that was cut short only the easy tasks have marks, and they would flatter.
+            sheet = sheets[entrant] = sheets[entrant].plus(lap if was_covered else lap.model_copy(update={"marks": {}}))
+            if not was_covered:
+                endings[entrant] = "allowance spent" if allowance else "not worth more requests"
+            elif len(sheet.unasked) > _MOST_UNASKED * len(course):
+                endings[entrant] = "unaskable"
+            elif ahead and (ending := _hopeless(sheet, len(lap.replies) / len(tasks), finishers, plan)):
+                endings[entrant] = ending
+        if ahead:
+            running = [sheets[entrant] for entrant in field if entrant not in endings]
+            running.sort(key=lambda sheet: -_prospect(sheet, earlier, len(course)))
+            endings |= {sheet.entrant: "outrun" for sheet in running[math.ceil(len(field) / _ONE_GOES_ON_IN) :]}
+    return [
+        Trial(**dict(sheet), ending=endings.get(entrant, "finished"), still_racing=len(sheets) - place)
+        for place, (entrant, sheet) in enumerate(sheets.items(), start=1)
+    ]
 
 
 def is_behind(sheet: Sheet, rival: Sheet) -> bool:
@@ -49,9 +60,29 @@ def is_behind(sheet: Sheet, rival: Sheet) -> bool:
     return losses - wins >= max(_LEAST_DEFICIT, math.sqrt(wins + losses))
 
 
-def _rivals(sheet: Sheet, finishers: Sequence[Trial], plan: Plan, is_nearly_free: bool) -> list[Trial]:
-    """The best that costs no more, since losing to it bars the Pareto front; and the leader, if running on is dear."""
+def _lap_length(field: Sequence[Entrant], tasks: int, requests_left: int) -> int:
+    """A crowded lap is cut short where it could take over half of what is left, so that its winner can finish."""
+    usual = max(_SHORTEST_LAP, math.ceil(tasks / _LAPS))
+    if len(field) == 1:
+        return usual
+    return max(1, min(usual, requests_left // 2 // sum(most_requests(entrant.recipe) for entrant in field)))
+
+
+def _hopeless(sheet: Sheet, new_requests: float, finishers: Sequence[Trial], plan: Plan) -> Ending | None:
+    if not (finishers and sheet.marks):
+        return None
+    if not plan.affords(sheet.cost / _FAR_TOO_DEAR):
+        return "too dear"
     alongside = ((trial, trial.on(sheet.marks)) for trial in finishers)
     cheaper = [trial for trial, part in alongside if part.marks and part.cost <= sheet.on(part.marks).cost]
-    leader = [] if is_nearly_free else ranked([trial for trial in finishers if plan.affords(trial.cost)])[:1]
-    return ranked(cheaper)[:1] + leader
+    # Losing to one that costs no more bars the Pareto front. Losing to the leader matters if running on is dear.
+    rivals = ranked(cheaper)[:1]
+    if new_requests > _NEARLY_FREE and (leader := leader_of(finishers, plan)):
+        rivals.append(leader)
+    return "outrun" if any(is_behind(sheet, rival) for rival in rivals) else None
+
+
+def _prospect(sheet: Sheet, earlier: Sequence[Trial], tasks: int) -> float:
+    """Passes so far, and on the tasks to come as many as its family's first trial would get."""
+    relative = next((trial for trial in earlier if trial.entrant.family == sheet.entrant.family and trial.marks), None)
+    return sheet.passed + (tasks - len(sheet.marks)) * (relative.quality if relative else 0)

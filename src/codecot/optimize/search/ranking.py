@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.trial import Sheet, Trial
 
 _FINALISTS = 3
@@ -21,6 +22,14 @@ def ranked(sheets: Sequence[AnySheet]) -> list[AnySheet]:
         return -fair.quality, fair.cost, len(sheet.unasked), sheet.entrant.size
 
     return sorted(sheets, key=rank)
+
+
+def eligible(trials: Sequence[Trial], plan: Plan) -> list[Trial]:
+    return [trial for trial in trials if trial.finished and plan.affords(trial.cost)]
+
+
+def leader_of(trials: Sequence[Trial], plan: Plan) -> Trial | None:
+    return next(iter(ranked(eligible(trials, plan))), None)
 
 
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:

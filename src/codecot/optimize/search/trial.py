@@ -9,6 +9,8 @@ from pydantic import Field
 from codecot.recipe import Recipe
 from codecot.solution import Record
 
+Ending = Literal["finished", "outrun", "too dear", "not worth more requests", "allowance spent", "unaskable"]
+
 
 class Entrant(Record):
     """A point of the search space: a recipe on the model of this name."""
@@ -85,7 +87,8 @@ class Sheet(Record):
 class Trial(Sheet):
     """An entrant's race on the train tasks. Any `ending` but "finished" came before the last task."""
 
-    ending: Literal["finished", "outrun", "too dear", "allowance spent", "unaskable"]
+    ending: Ending
+    still_racing: int = 0  # how many of the trials after it ran in the same race
 
     @property
     def finished(self) -> bool:
