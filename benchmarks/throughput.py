@@ -62,9 +62,9 @@ def serve(tasks: list[dict], latency: float, requests, address) -> None:
         with requests.get_lock():
             requests.value += 1
         code, tests = answers[int(re.search(r"# Copy (\d+)", asked.question)[1])]
-        if "[[ ## completed ## ]]" in asked.system:  # DSPy's own format
-            field, text = ("tests", tests) if "[[ ## tests ## ]]" in asked.system else ("code", code)
-            reply = f"[[ ## {field} ## ]]\n{text or 'pass'}\n\n[[ ## completed ## ]]"
+        if asked.purpose == "other":  # the peer, in the format of DSPy's default adapter
+            field, text = ("tests", tests) if "<tests>" in asked.system else ("code", code)
+            reply = f"<{field}>\n{text or 'pass'}\n</{field}>"
         else:
             reply = block(tests if asked.purpose == "tests" else code)
         time.sleep(max(0.0, due - time.monotonic()))
