@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import threading
+import time
 
 import pytest
 from support.scripted import Refusal, block
@@ -225,3 +227,18 @@ def test_a_dry_run_brackets_the_cost_and_counts_stored_replies_as_free(
     assert "6 to 12 requests" in unpriced  # the tests are stored
     assert "$" not in unpriced
     assert (len(server.asked), out.exists()) == (27, False)
+
+
+def test_workers_bound_the_requests_in_flight(ablate, scripted):
+    in_flight, most, pair = set(), [], threading.Barrier(2, timeout=30)
+
+    def in_pairs(asked):
+        in_flight.add(asked.function)
+        pair.wait()
+        time.sleep(0.05)  # room for a third to arrive, if one may
+        most.append(len(in_flight))
+        in_flight.remove(asked.function)
+        return toy_answer(asked)
+
+    assert ablate("--grid", "steps=0", "--workers", 2, *scripted(in_pairs).flags).code == 0
+    assert max(most) == 2
