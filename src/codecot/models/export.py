@@ -51,7 +51,8 @@ class Replay:
         matches = [source for source in self.sources if source.is_called(name)]
         if len({source.identity for source in matches}) != 1:
             # The same name on two servers is two models, which only their identities tell apart.
-            held = sorted({source.identity if name and matches else source.name for source in self.sources})
+            names, identities = ({getattr(source, part) for source in self.sources} for part in ("name", "identity"))
+            held = sorted(names if len(names) == len(identities) else identities)
             raise InputError(f"{self.path} holds replies of {' and '.join(held)}. Choose one with --model.")
         return matches[0]
 
