@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 
+import dask
 import pytest
 from distributed import LocalCluster
 from support.toy import toy_answer
@@ -60,6 +61,16 @@ def test_more_tasks_are_worked_on_with_a_larger_cluster(two_machines, scripted):
         assert (tasks_at_once(model, None), tasks_at_once(model, executor)) == (8, 12)
 
 
+def test_optimize_gives_the_same_findings_on_a_cluster(cli, two_machines, scripted, toy_dataset, tmp_path):
+    command = "optimize", *scripted().flags, "--dataset", toy_dataset, "--trials", 2, "--json", "--out"
+    before = two_machines.scheduler.n_tasks
+    there = json.loads(cli(*command, tmp_path / "there", "--scheduler", two_machines.scheduler_address).out)
+    here = json.loads(cli(*command, tmp_path / "here").out)
+
+    assert two_machines.scheduler.n_tasks > before
+    assert all(there[name] == here[name] for name in ("best", "finalists", "test", "requests"))
+
+
 def test_run_gives_the_same_results_when_a_worker_is_killed_midway(cli, two_machines, scripted, toy_dataset, tmp_path):
     victim, once = two_machines.workers[0].pid, threading.Lock()
 
@@ -96,6 +107,18 @@ def test_losing_every_worker_is_an_error_and_not_a_wait_for_ever(monkeypatch):
         machines.sync(machines._correct_state)
         with pytest.raises(CodeCoTError, match="lost all its workers"):
             executor.submit(abs, -1).result()
+
+
+def test_losing_the_scheduler_is_an_error(monkeypatch):
+    monkeypatch.setattr(dask_executor, "CONNECT_SECONDS", 1)
+    soon = dask.config.set({"distributed.comm.timeouts.connect": "1s"})
+    with soon, local_cluster(1) as machines, cluster(machines.scheduler_address) as executor:
+        machines.scale(0)
+        machines.sync(machines._correct_state)
+        waiting = executor.submit(abs, -1)
+        machines.sync(machines.scheduler.close)
+        with pytest.raises(CodeCoTError, match="The cluster failed"):
+            waiting.result()
 
 
 def test_a_cluster_that_cannot_be_used_is_explained(cli, monkeypatch, toy_dataset):

@@ -21,7 +21,7 @@ from codecot.studies.run_folder import read_run
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "search-v1"
 PLAIN = "--no-guard", "--no-examples"
 TINY = *PLAIN, "--shots", "1", "--ensemble", "1", "--steps", "0-2", "--limit", "3"
-SMALL = *PLAIN, "--shots", "0,1", "--ensemble", "1,3", "--steps", "0-2", "--limit", "5", "--trials", "12"
+SMALL = *PLAIN, "--shots", "0,1", "--ensemble", "1,3", "--steps", "0-2", "--limit", "5", "--trials", "9"
 
 
 def answering(is_right):

@@ -110,7 +110,7 @@ def _confirm(examiner: Examiner, journal: Journal, folder: SearchFolder) -> list
         ledger.keys.update(val.replies)
         sheets.append(trial.plus(val))
     folder.note_replies(ledger.keys)
-    return ranked(sheets or affordable)
+    return ranked([sheet for sheet in sheets if plan.affords(sheet.cost)] or sheets or affordable)
 
 
 def _test(name: str, entrant: Entrant, examiner: Examiner, folder: SearchFolder, progress: Progress) -> Run:
