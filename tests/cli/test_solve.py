@@ -152,17 +152,25 @@ def test_the_users_asserts_outrank_generated_tests(cli, saying):
     assert "Not used: t.py:4\n  NameError: name 'tripel'" in done.err
 
 
+def test_a_test_that_swallows_errors_still_counts(cli, saying):
+    save("t.py", "assert double(2) == 4\ntry: got = double(5)\nexcept: got = None\nassert got == 10\n")
+    done = cli("solve", save("m.py", STUB), "--tests", "t.py", *saying(WRONG).flags)
+    assert done.code == 1 and "Fails: t.py:4\n  expected 10, got 7" in done.err
+
+
 def test_pytest_and_unittest_tests_run_as_they_are_in_a_package(cli, saying):
     save("src/shop/__init__.py", "from .m import double\n")
     save("src/shop/rates.py", "FACTOR = 2\n")
     save("src/shop/m.py", "from . import rates\n" + STUB)
-    save("tests/conftest.py", "import pytest\n@pytest.fixture\ndef five(tmp_path):\n    yield 5\n")
+    save("tests/conftest.py", "import pytest\n@pytest.fixture\ndef five():\n    yield 5\n")
     tests = """
 import unittest, pytest
 from shop import double
 @pytest.mark.parametrize("x", [2, 3])
 def test_table(x): assert double(x) == x + x
-def test_fixture(five): assert double(five) == 10
+def test_fixture(five, tmp_path):
+    (tmp_path / "a").touch()
+    assert double(five + len(list(tmp_path.iterdir()))) == 12
 async def test_async(): assert double(0) == 0
 def test_unknown(database): assert double(1) == 2
 @pytest.mark.skip(reason="not today")

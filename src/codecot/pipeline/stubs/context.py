@@ -37,8 +37,8 @@ def prompt_for(text: str, stub: Stub) -> str:
                     form = show(node)
                     if (growth := len(form) - len(shown.get(node, ""))) <= room:
                         shown[node], room = form, room - growth
-    parts = [shown[node] + ("\n\n" if isinstance(node, Definition) else "\n") for node in rest if node in shown]
-    return ("".join(dict.fromkeys(parts)).rstrip() + f"\n\n\n{task}\n").lstrip("\n")
+    parts = [f"\n{shown[n]}\n" if isinstance(n, Definition) else shown[n] for n in rest if n in shown]
+    return ("\n".join(parts).rstrip() + f"\n\n\n{task}\n").lstrip("\n")
 
 
 def _is_import(node: ast.stmt) -> bool:

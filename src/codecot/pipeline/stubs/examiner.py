@@ -27,7 +27,7 @@ class Examiner(contextlib.ExitStack):
         super().__init__()
         self.module = module
         self.tests: list[UserTest] = []
-        self.unusable: dict[str, str] = {}  # why, by the test's name
+        self.unusable: dict[str, CaseResult] = {}  # by the test's name
         self._file, self._python = test_file, python
         self._roots = list(dict.fromkeys([*module.import_roots, *(test_file.import_roots if test_file else ())]))
         self._sandbox = self.enter_context(Sandbox(python=python, import_paths=self._roots))
@@ -48,10 +48,10 @@ class Examiner(contextlib.ExitStack):
             raise InputError(f"pytest cannot collect {self._file.path}: {broken}")
         for test, result in self.results(program).items():
             if result.status != "passed" and not tripped(result.message):
-                self.unusable[test.name] = result.message
+                self.unusable[test.name] = result
                 log.warning("Your test %s cannot be used, as it stops short of any stub: %s", test.name, result.message)
         self.tests = [test for test in self.tests if test.name not in self.unusable]
-        if not self.tests:
+        if not any(tripped(result.message) for result in self.results(program).values()):
             raise InputError(
                 f"{self._file.path} has no usable test. It needs assert statements, pytest tests or unittest classes "
                 f"that call the stubs of `{self.module.name}`."
@@ -73,6 +73,9 @@ class Examiner(contextlib.ExitStack):
         if program not in self._sessions:
             self._sessions[program] = self._session(program, self._file)
         session = self._sessions[program]
+        for name, at_first in list(self.unusable.items()):
+            if session.results.get(name, at_first) != at_first:
+                del self.unusable[name]  # it does depend on a stub, and a bare `except` or a thread hid that
         # A module that calls a stub as it loads cannot be collected until that is filled, so tests may turn up late.
         known = {test.name for test in self.tests} | set(self.unusable)
         found = [*self._file.checks, *(UserTest(name, source) for name, source in session.sources.items())]

@@ -45,7 +45,8 @@ class Solver:
 
         for stub in stubs:
             knew_less = work[stub].has_waited or self._user_tests(sheet, stub) != work[stub].user_tests
-            if outcome.findings[stub].status == "failing" and knew_less:
+            seemed_right = work[stub].solution.verdict != "failing"
+            if outcome.findings[stub].status == "failing" and knew_less and seemed_right:
                 log.info("%s: it fails now that the other stubs are filled, so it gets another turn", stub)
                 new_sheet, again = self._fill(sheet, stub)
                 new_outcome = self._judge(new_sheet, work | {stub: again})
@@ -88,7 +89,7 @@ class Solver:
             checks = [own[test] for test in tests if test in own]
             findings[stub] = Finding(checks + self._recheck(program, stub, done.solution, checks), done.unfilled)
         others = [check for test, check in own.items() if test not in reached]
-        others += [Check(n, "user", CaseResult("error"), None, why) for n, why in self.examiner.unusable.items()]
+        others += [Check(name, "user", r, None, r.message) for name, r in self.examiner.unusable.items()]
         load_error = self.examiner.load_error(program)
         return Outcome(sheet.text(), findings, others, None if tripped(load_error) else load_error)
 

@@ -92,6 +92,8 @@ class Outcome:
     def __str__(self) -> str:
         lines = [f"{stub}: {finding}" for stub, finding in self.findings.items()]
         lines += [f"{'Not used' if c.set_aside else 'Fails'}: {c}" for c in self.others if not c.passed]
+        if unrelated := sum(check.passed for check in self.others):
+            lines.append(f"Also passed: {unrelated} of your tests that reach none of these.")
         lines += [f"The file cannot be imported: {self.load_error}"] if self.load_error else []
         unused = len({check.name for check in self.checks + self.others if check.origin == "user" and check.set_aside})
         aside = f", but {unused} of your tests could not be used" if unused else ""
