@@ -55,8 +55,9 @@ def pytest_file(outcome: Outcome, examiner: Examiner, path: Path) -> tuple[str, 
 
 
 def _head(module: UserModule, path: Path) -> str:
-    folders = [Path(os.path.relpath(root, path.resolve().parent)).as_posix() for root in reversed(module.import_roots)]
-    return _HEAD.format(name=module.name, folders=folders or ["."])
+    roots = module.import_roots or [module.path.resolve().parent]
+    folders = [Path(os.path.relpath(root, path.resolve().parent)).as_posix() for root in reversed(roots)]
+    return _HEAD.format(name=module.name, folders=folders)
 
 
 def _function(name: str, script: str, module_names: set[str], module_name: str) -> str:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from codecot.errors import CodeCoTError
 from codecot.pipeline.stubs.find import Stub, is_empty, sites
 from codecot.pipeline.stubs.reply import Written
 from codecot.pipeline.stubs.restyle import body_of, renamed
@@ -13,7 +14,7 @@ from codecot.pipeline.stubs.source import Source, after_docstring, members
 from codecot.replies.syntax import Definition, Function, global_names, parse
 
 
-class Unfit(Exception):
+class Unfit(CodeCoTError):
     """The code cannot go into the module. The message is for the model."""
 
 
