@@ -64,6 +64,10 @@ def test_modes_and_times_stay_yet_copying_works(secret):
     assert secret.stat() == before
 
 
+def test_touch_creates_a_file():
+    assert run("import pathlib; pathlib.Path('new').touch(); print(os.listdir())").output == "['new']\n"
+
+
 def test_the_environment_is_clean(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "hush")
     with Sandbox() as sandbox:

@@ -112,15 +112,9 @@ def _source(item: Any) -> str:
     return f"# with {re.sub(r' at 0x[0-9a-fA-F]+', '', values)}\n" + source[max(0, source.find("def ")) :]
 
 
-def _utime(path: Any, *_: object, **__: object) -> None:
-    """The sandbox pretends that setting a time works, even for a missing file. `Path.touch` would not create it."""
-    Path(path).lstat()
-
-
 def main(job: dict[str, Any]) -> None:
     if not job["plugins"]:
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    os.utime = _utime
     _Replacement.source = job["source"]
     sys.modules.pop(job["name"], None)
     sys.meta_path.insert(0, _Replacement(job["name"], job["path"]))

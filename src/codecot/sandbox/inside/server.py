@@ -69,6 +69,7 @@ def _settle(settings: dict[str, Any]) -> None:
     sys.path += settings["site_packages"]
     sys.dont_write_bytecode = True
     sys.argv[:] = ["main.py"]
+    os.utime = _checked_utime  # type: ignore[assignment]
     warnings.simplefilter("ignore", SyntaxWarning)
     if sys.flags.no_site:
         import site
@@ -78,6 +79,15 @@ def _settle(settings: dict[str, Any]) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
         del sys.modules[name]
     vars(sys.modules["__main__"]).pop("main", None)
+
+
+_utime = os.utime
+
+
+def _checked_utime(path: Any, *times: Any, **options: Any) -> None:
+    """The filter lets `utime` succeed even on a missing file, which `Path.touch` would then not create."""
+    os.stat(path, dir_fd=options.get("dir_fd"), follow_symlinks=options.get("follow_symlinks", True))
+    _utime(path, *times, **options)
 
 
 def _run_once(folder: Folder, order: str) -> None:
