@@ -1,0 +1,38 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import codecot
+from support.cli_reference import PAGE, reference
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_command_reference_is_up_to_date():
+    assert PAGE.read_text(encoding="utf-8") == reference(), "Run: uv run python tests/support/cli_reference.py"
+
+
+def test_help_loads_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "codecot", "--help"], capture_output=True, text=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "optimize" in done.stdout
+    assert "typer" in loaded
+    assert not loaded & {"dspy", "optuna", "datasets", "openai", "scipy", "matplotlib", "libcst", "numpy"}
+
+
+@pytest.mark.parametrize("name", codecot.__all__)
+def test_every_public_name_loads_and_is_documented(name):
+    assert getattr(codecot, name).__name__ == name
+    assert f"`{name}" in (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+
+
+def test_links_in_the_manual_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#\s]+)", page.read_text("utf-8"))]
+    assert len(links) > 20
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
