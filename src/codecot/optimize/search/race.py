@@ -61,11 +61,11 @@ def is_behind(sheet: Sheet, rival: Sheet) -> bool:
 
 
 def _lap_length(field: Sequence[Entrant], tasks: int, requests_left: int) -> int:
-    """A crowded lap is cut short where it could take over half of what is left, so that its winner can finish."""
-    usual = max(_SHORTEST_LAP, math.ceil(tasks / _LAPS))
+    """A crowded lap is dear, so it is half as long. It may take half of what is left, so that its winner can finish."""
     if len(field) == 1:
-        return usual
-    return max(1, min(usual, requests_left // 2 // sum(most_requests(entrant.recipe) for entrant in field)))
+        return max(_SHORTEST_LAP, math.ceil(tasks / _LAPS))
+    affordable = requests_left // 2 // sum(most_requests(entrant.recipe) for entrant in field)
+    return max(1, min(affordable, max(_SHORTEST_LAP, math.ceil(tasks / _LAPS / 2))))
 
 
 def _hopeless(sheet: Sheet, new_requests: float, finishers: Sequence[Trial], plan: Plan) -> Ending | None:
