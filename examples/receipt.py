@@ -9,7 +9,7 @@ def format_price(cents: int) -> str:
 
 
 def mask_card(number: str) -> str:
-    """Replace every character of a card number with "*", except the last four.
+    """Return four stars followed by the last four digits of a card number.
     >>> mask_card("12345678")
     '****5678'
     """

@@ -11,12 +11,12 @@ def test_price_under_a_dollar():
     assert format_price(7) == "$0.07"
 
 
-def test_mask_keeps_the_length():
-    assert mask_card("4000123412349876") == "************9876"
+def test_mask_shows_only_the_end():
+    assert mask_card("4000123412349876") == "****9876"
 
 
-def test_mask_of_four_digits_hides_nothing():
-    assert mask_card("9876") == "9876"
+def test_mask_of_four_digits_still_has_its_stars():
+    assert mask_card("9876") == "****9876"
 
 
 def test_payment_line():

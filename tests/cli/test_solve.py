@@ -245,7 +245,7 @@ def test_a_task_in_words_needs_no_file(cli, saying):
 def test_the_example_takes_one_request_a_stub(cli, saying):
     drafts = {
         "format_price": 'def format_price(cents):\n    return f"${cents / 100:.2f}"',
-        "mask_card": 'def mask_card(number):\n    return number[-4:].rjust(len(number), "*")',
+        "mask_card": 'def mask_card(number):\n    return "****" + number[-4:]',
     }
     model = saying(drafts)
     done = cli("solve", EXAMPLES / "receipt.py", "--tests", EXAMPLES / "test_receipt.py", *model.flags)

@@ -50,7 +50,7 @@ def expression_of(solution):
 def test_the_papers_strategies(solve, strategy, purposes, cot, answer):
     solution, server = solve(STRATEGIES[strategy], ["x"], repairs=["3 * x"])
     assert server.purposes() == purposes
-    assert server.asked[0].cot == cot
+    assert server.asked[0].cot == ("step by step" in server.asked[0].question) == cot
     assert (WORKED_EXAMPLES[0].reasoning in server.asked[0].messages[2]["content"]) == cot
     assert {asked.body["temperature"] for asked in server.asked} == {0}
     assert expression_of(solution) == answer

@@ -41,7 +41,10 @@ class Draft(dspy.Module):
     def __init__(self, shots: int = 1, cot: bool = True) -> None:
         super().__init__()
         reasoning = "First think step by step: explain the algorithm and its edge cases in a few numbered steps."
-        self.predict = dspy.Predict(with_reasoning(WriteFunction, reasoning) if cot else WriteFunction)
+        # A small model skips the reasoning unless the last line asks for it too.
+        last_line = "Implement `{}`. First think step by step, then write the code."
+        reasoned = with_reasoning(WriteFunction, reasoning).with_updated_fields("function", desc=last_line)
+        self.predict = dspy.Predict(reasoned if cot else WriteFunction)
         self.predict.demos = [dspy.Example(**example._asdict()) for example in WORKED_EXAMPLES[:shots]]
 
     def forward(
