@@ -168,6 +168,12 @@ def test_a_module_of_a_package_runs_with_its_relative_imports(cli, scripted):
     assert "-        return side + SIDES\n+        return side * SIDES\n" in done.out
 
 
+def test_a_module_finds_the_files_beside_it(rewrite):
+    Path("unit.txt").write_text("metres", encoding="utf-8")
+    FILE.write_text(f"{MODULE}    print(open(__file__.replace('shapes.py', 'unit.txt')).read())\n", encoding="utf-8")
+    assert "Run: passed.\n  | 13 12\n  | metres" in rewrite(well, *GOAL).err
+
+
 def test_compare_shows_both_and_keeps_the_planned_result(rewrite):
     answers = in_turn(None, None, None, block(AREA_FIXED))
     done = rewrite(answers, *GOAL, "--compare-out", "direct.py", *check("assert Square().perimeter(3) == 12"))
@@ -228,6 +234,7 @@ def test_an_overflow_that_only_the_server_sees(rewrite):
         ((*GOAL, "--out", FILE / "new.py"), "cannot be written"),
         ((*GOAL, "--plan-only", "--write"), "edits nothing"),
         (("--plan", "absent.json"), "There is no plan"),
+        (("--plan", "."), "is a folder"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_spent(rewrite, flags, problem):

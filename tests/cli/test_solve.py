@@ -127,7 +127,8 @@ def test_a_file_edited_meanwhile_is_kept(cli, scripted):
         ("class A:\n def f(s): ...\nclass B:\n def f(s): ...", ["m.py", "--function", "f"], "A.f or B.f"),
         ("import no_such_library\n" + STUB, ["m.py"], "with --python"),
         (STUB, ["m.py", "--python", "/no/python"], "cannot start /no/python"),
-        (STUB, ["m.py", "--tests-out", "m.py"], "would overwrite"),
+        (STUB, ["m.py", "--tests-out", "m.py"], "already in use"),
+        (STUB, ["m.py", "--tests-out", "m.py/t.py"], "cannot be written"),
         (STUB, ["m.py", "--tests", "absent.py"], "no file absent.py"),
         (STUB, ["m.py", "--tests", "m.py"], "no usable test"),
         (STUB, ["m.py", "--tests", "broken.py"], "cannot collect broken.py: ModuleNotFoundError"),
@@ -223,6 +224,17 @@ def test_saved_tests_pass_under_pytest(cli, saying):
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     ran = subprocess.run([sys.executable, "-m", "pytest"], cwd="t", env=environment, capture_output=True, text=True)
     assert "2 passed" in ran.stdout
+
+
+def test_saving_tests_has_them_written_whatever_the_strategy(cli, saying):
+    done = cli("solve", save("m.py", STUB), "--strategy", "retry", "--tests-out", "t.py", *saying().flags)
+    assert done.code == 0 and "Saved 2 passing tests" in done.err
+
+
+def test_a_terminal_gets_no_control_characters(cli, saying, monkeypatch):
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
+    done = cli("solve", save("m.py", f"# \x1b[2J\n{STUB}"), *saying().flags)
+    assert done.out == f"# \\x1b[2J\n{FILLED}"
 
 
 def test_another_interpreter_brings_its_libraries_and_need_not_have_pytest(cli, saying, tmp_path):

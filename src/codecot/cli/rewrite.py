@@ -1,7 +1,6 @@
 """`codecot rewrite`: plan a change to a module, then make it one checked step at a time."""
 
 import logging
-import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 
 from codecot.cli.groups import with_groups
 from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
+from codecot.cli.output import print_code, require_safe_to_write
 from codecot.errors import CodeCoTError, InputError
 from codecot.files import write_atomically
 from codecot.terminal import printable
@@ -75,7 +75,7 @@ def rewrite(
         raise InputError('Say what to change with --goal "...".')
     if plan_only and (compare or destination.write or destination.diff):
         raise InputError("--plan-only edits nothing, so leave out --write, --diff and --compare.")
-    _require_safe_to_write([destination.out, compare_out], inputs=[file, None if plan_only else plan_file])
+    require_safe_to_write([destination.out, compare_out], inputs=[file, None if plan_only else plan_file])
     if plan and plan_only:
         _save_plan(plan, destination.out)
         return
@@ -97,17 +97,6 @@ def rewrite(
         _carry_out(job, module, plan or job.plan(goal), destination, goal if compare else None, compare_out)
 
 
-def _require_safe_to_write(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    taken = [path.resolve() for path in inputs if path]
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path} is already in use by this command. Name another file; --write replaces FILE.")
-        nearest = next((folder for folder in path.resolve().parents if folder.exists()), path)
-        if path.is_dir() or not (path.exists() or (nearest.is_dir() and os.access(nearest, os.W_OK))):
-            raise InputError(f"{path} cannot be written. Name a file in a folder that you may write to.")
-        taken.append(path.resolve())
-
-
 def _save_plan(plan: "Plan", out: Path | None) -> None:
     from codecot.pipeline.rewriting.plan_file import plan_as_json
 
@@ -115,7 +104,7 @@ def _save_plan(plan: "Plan", out: Path | None) -> None:
         write_atomically(out, plan_as_json(plan))
         log.info("Saved the plan. Edit it if you like, then run it with --plan %s", out)
     else:
-        _print_code(plan_as_json(plan), plan_as_json(plan).encode(errors="backslashreplace"))
+        print_code(plan_as_json(plan).encode(errors="backslashreplace"), "utf-8")
 
 
 def _carry_out(
@@ -136,10 +125,8 @@ def _carry_out(
     text = job.text()
     if to.out:
         write_atomically(to.out, module.encode(text))
-    if to.diff:
-        _print_code(module.diff(text), module.diff_bytes(text))
-    elif to.prints_code:
-        _print_code(text, module.encode(text))
+    if to.prints_code:
+        print_code(module.diff_bytes(text) if to.diff else module.encode(text), module.encoding)
     report = sys.stderr if to.prints_code else sys.stdout
     print(printable(outcome.in_words()), file=report, flush=True)
 
@@ -158,12 +145,3 @@ def _carry_out(
         log.info("Wrote %s.", module.path)
     if skipped := outcome.rewrite.labels("skipped"):
         raise CodeCoTError(f"The rewrite is incomplete: it skipped {', '.join(skipped)}.")
-
-
-def _print_code(text: str, content: bytes) -> None:
-    """A pipe gets the exact bytes, and a terminal text that cannot control it."""
-    if sys.stdout.isatty():
-        print(printable(text), end="" if text.endswith("\n") else "\n")
-    else:
-        sys.stdout.buffer.write(content)
-    sys.stdout.flush()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,9 @@ import typer
 
 from codecot.cli.groups import with_groups
 from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
+from codecot.cli.output import print_code, require_safe_to_write
 from codecot.errors import InputError
 from codecot.files import write_atomically
-from codecot.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +74,8 @@ def solve(
 
     if not recipe_options.strategy and not recipe_options.cog:
         recipe_options = dataclasses.replace(recipe_options, strategy="guarded")
+    if tests_out and recipe_options.tests is None:
+        recipe_options = dataclasses.replace(recipe_options, tests=True)
     recipe = recipe_options.recipe()
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
@@ -84,10 +85,10 @@ def solve(
     test_file = read_test_file(test_path, module) if test_path else None
 
     with Examiner(module, test_file, python) as examiner:
-        outcome = Solver(recipe, model, examiner, always_generates=bool(recipe_options.tests or tests_out)).solve(stubs)
+        outcome = Solver(recipe, model, examiner, always_generates=bool(recipe_options.tests)).solve(stubs)
         writes = write and outcome.status != "failing"
         if diff or not writes:
-            _print(module.diff_bytes(outcome.text) if diff else module.encode(outcome.text), module.encoding)
+            print_code(module.diff_bytes(outcome.text) if diff else module.encode(outcome.text), module.encoding)
         if writes:
             module.write(outcome.text)
         if write:
@@ -118,16 +119,4 @@ def _check_arguments(
         raise InputError("--diff and --write need a file. With --task, redirect the output: > solution.py")
     if file is None and len(functions) > 1:
         raise InputError("--task makes one function, so give --function once.")
-    if tests_out and tests_out.is_dir():
-        raise InputError(f"--tests-out {tests_out} is a folder. Name a file in it.")
-    if tests_out and tests_out.resolve() in [path.resolve() for path in (file, test_path) if path]:
-        raise InputError(f"--tests-out would overwrite {tests_out}, which is an input. Name another file.")
-
-
-def _print(content: bytes, encoding: str) -> None:
-    """A pipe gets the exact bytes, and a terminal gets harmless text."""
-    if sys.stdout.isatty():
-        print(printable(content.decode(encoding, errors="replace")).removesuffix("\n"), flush=True)
-    else:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
+    require_safe_to_write([tests_out], inputs=[file, test_path])

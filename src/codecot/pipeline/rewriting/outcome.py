@@ -16,12 +16,12 @@ _RUN_LIMITS = Limits(cpu_seconds=10, output_bytes=8 << 10)
 def run_module(sandbox: Sandbox, module: UserModule, version: str) -> ScriptRun:
     """As `python -m` would run it, but confined."""
     package = module.name if module.path.name == "__init__.py" else module.name.rpartition(".")[0]
-    tree = parse(version)
-    if package and tree:
+    if tree := parse(version):
         opening = tree.body[:1] if ast.get_docstring(tree) is not None else []
         opening += [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+        place = f"__package__, __file__ = {package or None!r}, {str(module.path.resolve())!a}"
         lines = version.split("\n")
-        lines.insert(max((node.end_lineno or 0 for node in opening), default=0), f"__package__ = {package!r}")
+        lines.insert(max((node.end_lineno or 0 for node in opening), default=0), place)
         version = "\n".join(lines)
     return sandbox.run_script(version, limits=_RUN_LIMITS)
 

@@ -28,6 +28,8 @@ def read_plan(path: Path) -> Plan:
         text = content.decode(json.detect_encoding(content))
     except FileNotFoundError:
         raise InputError(f"There is no plan {path}. Make one with --plan-only --out {path}.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give --plan the JSON file that --plan-only saved.") from None
     except UnicodeDecodeError:
         raise InputError(f"The plan {path} is not UTF-8 text. Save it as UTF-8.") from None
     try:

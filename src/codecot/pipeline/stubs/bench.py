@@ -22,12 +22,17 @@ _REQUESTS = {"draft": "drafting", "tests": "writing tests", "refine": "repairing
 
 
 class StubBench(Workbench):
-    def __init__(self, sheet: Sheet, stub: Stub, examiner: Examiner, user_tests: Sequence[UserTest]) -> None:
+    """`wrong` are stubs that are known to fail. A user's test that calls one says nothing against this stub."""
+
+    def __init__(
+        self, sheet: Sheet, stub: Stub, examiner: Examiner, user_tests: Sequence[UserTest], wrong: Sequence[Stub]
+    ) -> None:
         self._unfilled = sheet.without(stub).text()
         super().__init__(Task(str(stub), prompt_for(self._unfilled, stub), stub.name))
         self.written: dict[str, Written] = {}  # by `Code.source`
         self.has_waited = False  # some test could not finish, for want of another stub
         self._sheet, self._stub, self._examiner, self._user_tests = sheet, stub, examiner, user_tests
+        self._wrong = wrong
         self._waiting: dict[str, int] = {}
 
     def read_code(self, reply: str) -> Code:
@@ -42,7 +47,8 @@ class StubBench(Workbench):
 
     def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
         try:
-            program = self._sheet.filled(self._stub, self.written[code.source]).testable_text()
+            sheet = self._sheet.filled(self._stub, self.written[code.source])
+            program = sheet.testable_text()
         except Unfit as error:
             return CasesRun(str(error), (CaseResult("error", str(error)),) * len(cases))
         run = self._examiner.run(program, self._stub, [case.source for case in cases if case.origin != "user"])
@@ -51,9 +57,15 @@ class StubBench(Workbench):
         results = [*(self._result(program, test) for test in self._user_tests), *run.results]
         # A test that got as far as an unfilled stub has found no fault yet. It runs again on the finished file.
         waiting = [tripped(result.message) is not None for result in results]
+        for number, test in enumerate(self._user_tests):
+            if results[number].status != "passed" and self._calls_wrong_stub(sheet, test):
+                waiting[number] = True
         self._waiting[code.source] = sum(waiting)
         self.has_waited |= any(waiting)
         return CasesRun(None, tuple(CaseResult("passed") if w else r for w, r in zip(waiting, results, strict=True)))
+
+    def _calls_wrong_stub(self, sheet: Sheet, test: UserTest) -> bool:
+        return any(test in self._examiner.reaching(sheet.testable_text(other), other) for other in self._wrong)
 
     def _result(self, program: str, test: UserTest) -> CaseResult:
         results = self._examiner.results(program)

@@ -45,9 +45,9 @@ class Sheet:
             raise Unfit(f"The file's encoding lacks {text[error.start]}. Write {text[error.start]!a}.") from None
         return text
 
-    def testable_text(self) -> str:
-        """An unfilled stub would return None, and the blame would fall on its caller."""
-        return self.text([stub for stub in self.stubs if stub not in self.written])
+    def testable_text(self, *watched: Stub) -> str:
+        """An unfilled stub would return None, and the blame would fall on its caller. `watched` get tripwires too."""
+        return self.text([stub for stub in self.stubs if stub in watched or stub not in self.written])
 
 
 def tripped(message: str | None) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from codecot.models.model import Model
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.stubs.bench import StubBench
+from codecot.pipeline.stubs.blame import excused
 from codecot.pipeline.stubs.examiner import Examiner
 from codecot.pipeline.stubs.find import Stub
 from codecot.pipeline.stubs.fit import Unfit
@@ -40,30 +41,39 @@ class Solver:
         self.examiner.begin(sheet)
         work: dict[Stub, _Work] = {}
         for stub in stubs:
-            sheet, work[stub] = self._fill(sheet, stub)
+            sheet, work[stub] = self._fill(sheet, stub, work)
         outcome = self._judge(sheet, work)
 
-        for stub in stubs:
-            knew_less = work[stub].has_waited or self._user_tests(sheet, stub) != work[stub].user_tests
-            seemed_right = work[stub].solution.verdict != "failing"
-            if outcome.findings[stub].status == "failing" and knew_less and seemed_right:
-                log.info("%s: it fails now that the other stubs are filled, so it gets another turn", stub)
-                new_sheet, again = self._fill(sheet, stub)
-                new_outcome = self._judge(new_sheet, work | {stub: again})
-                if not again.unfilled and new_outcome.merit > outcome.merit:
-                    sheet, work[stub], outcome = new_sheet, again, new_outcome
+        # One stub's second turn can show that an earlier one is at fault too.
+        waiting = list(stubs)
+        while due := [s for s in waiting if outcome.findings[s].failures and self._knew_less(sheet, s, work[s])]:
+            waiting.remove(stub := due[0])
+            log.info("%s: it fails now that the other stubs are filled, so it gets another turn", stub)
+            new_sheet, again = self._fill(sheet, stub, work)
+            new_outcome = self._judge(new_sheet, work | {stub: again})
+            if not again.unfilled and new_outcome.merit > outcome.merit:
+                sheet, work[stub], outcome = new_sheet, again, new_outcome
         return outcome
 
-    def _user_tests(self, sheet: Sheet, stub: Stub) -> list[UserTest]:
-        if not self.examiner.tests:
-            return []
-        tripwires = [other for other in sheet.stubs if other == stub or other not in sheet.written]
-        return self.examiner.reaching(sheet.text(tripwires), stub)
+    def _knew_less(self, sheet: Sheet, stub: Stub, work: _Work) -> bool:
+        """Whether the stub seemed right in its turn, when some of its tests had no say yet."""
+        return work.solution.verdict != "failing" and (
+            work.has_waited or self._user_tests(sheet, stub) != work.user_tests
+        )
 
-    def _fill(self, sheet: Sheet, stub: Stub) -> tuple[Sheet, _Work]:
+    def _user_tests(self, sheet: Sheet, stub: Stub) -> list[UserTest]:
+        return self.examiner.reaching(sheet.testable_text(stub), stub) if self.examiner.tests else []
+
+    def _wrong_without(self, sheet: Sheet, stub: Stub, work: dict[Stub, _Work]) -> list[Stub]:
+        """The stubs that fail a test which no model wrote, and in which `stub` has no part."""
+        suspects = {other: done for other, done in work.items() if other != stub and done.solution.verdict == "failing"}
+        findings = self._judge(sheet.without(stub), suspects).findings if suspects else {}
+        return [other for other, found in findings.items() if any(c.origin != "generated" for c in found.failures)]
+
+    def _fill(self, sheet: Sheet, stub: Stub, work: dict[Stub, _Work]) -> tuple[Sheet, _Work]:
         user_tests = self._user_tests(sheet, stub)
         recipe = self.recipe.changed(tests=False) if user_tests and not self.always_generates else self.recipe
-        bench = StubBench(sheet, stub, self.examiner, user_tests)
+        bench = StubBench(sheet, stub, self.examiner, user_tests, self._wrong_without(sheet, stub, work))
         solution = CodeCoT(recipe, model=self.model).solve(bench)
         answer = _answer(solution)
         unfilled = answer.load_error
@@ -91,6 +101,7 @@ class Solver:
         others = [check for test, check in own.items() if test not in reached]
         others += [Check(name, "user", r, None, r.message) for name, r in self.examiner.unusable.items()]
         load_error = self.examiner.load_error(program)
+        findings = excused(findings, sheet, self.examiner)
         return Outcome(sheet.text(), findings, others, None if tripped(load_error) else load_error)
 
     def _recheck(self, program: str, stub: Stub, solution: Solution, user_checks: list[Check]) -> list[Check]:

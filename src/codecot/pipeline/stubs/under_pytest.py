@@ -77,6 +77,8 @@ class _Reporter:
         report = (yield).get_result()
         if self._outcome[0] == "passed" and not report.passed:
             message = self._explain(call.excinfo.value) if call.excinfo else str(report.longrepr)
+            if hasattr(report, "wasxfail"):  # the same words on every version, so that it counts against none
+                message = "It is marked as expected to fail."
             is_assertion = call.excinfo is None or call.excinfo.errisinstance(AssertionError)
             self._outcome = ["skipped" if report.skipped else "failed" if is_assertion else "error", message]
         if call.when == "teardown":

@@ -46,8 +46,12 @@ class Finding:
     unfilled: str | None = None  # why no code went in
 
     @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.counts_against]
+
+    @property
     def status(self) -> Status:
-        if self.unfilled or any(check.counts_against for check in self.checks):
+        if self.unfilled or self.failures:
             return "failing"
         return "passed" if any(check.passed for check in self.checks) else "untested"
 
@@ -58,7 +62,7 @@ class Finding:
         passed = Counter(check.origin for check in self.checks if check.passed)
         counts = [f"{passed[o]} of {total[o]} {kind}{'s' * (total[o] > 1)}" for o, kind in _KINDS.items() if total[o]]
         head = {"passed": "passed", "failing": "still failing; it passed", "untested": "untested"}[self.status]
-        failures = [f"Fails: {check}" for check in self.checks if check.counts_against]
+        failures = [f"Fails: {check}" for check in self.failures]
         if len(failures) > _MOST_FAILURES:
             failures[_MOST_FAILURES:] = [f"And {len(failures) - _MOST_FAILURES} more."]
         details = failures + [f"Set aside: {check}" for check in self.checks if check.set_aside]
@@ -95,6 +99,7 @@ class Outcome:
         if unrelated := sum(check.passed for check in self.others):
             lines.append(f"Also passed: {unrelated} of your tests that reach none of these.")
         lines += [f"The file cannot be imported: {self.load_error}"] if self.load_error else []
-        unused = len({check.name for check in self.checks + self.others if check.origin == "user" and check.set_aside})
+        own = [check for check in self.checks + self.others if check.origin == "user"]
+        unused = len({check.name for check in own} - {check.name for check in own if not check.set_aside})
         aside = f", but {unused} of your tests could not be used" if unused else ""
         return "\n".join([*lines, f"Verdict: {'still failing' if self.status == 'failing' else self.status}{aside}."])

@@ -1,0 +1,30 @@
+"""Where `solve` and `rewrite` put their code."""
+
+import os
+import sys
+from pathlib import Path
+
+from codecot.errors import InputError
+from codecot.terminal import printable
+
+
+def print_code(content: bytes, encoding: str) -> None:
+    """A pipe gets the exact bytes, and a terminal text that cannot control it."""
+    if sys.stdout.isatty():
+        print(printable(content.decode(encoding, errors="replace")).removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(content)
+    sys.stdout.flush()
+
+
+def require_safe_to_write(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before anything is spent."""
+    taken = [os.path.realpath(path) for path in inputs if path]
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(f"{path} is already in use by this command. Name another file; --write replaces FILE.")
+        nearest = next((folder for folder in Path(real).parents if folder.exists()), path)
+        if path.is_dir() or not (path.exists() or (nearest.is_dir() and os.access(nearest, os.W_OK))):
+            raise InputError(f"{path} cannot be written. Name a file in a folder that you may write to.")
+        taken.append(real)
