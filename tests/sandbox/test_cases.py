@@ -155,3 +155,13 @@ def test_a_program_stands_in_for_a_module_of_the_users_package(tmp_path):
 def test_a_limit_must_be_a_positive_number(seconds):
     with pytest.raises(InputError, match="cpu_seconds"):
         Limits(cpu_seconds=seconds)
+
+
+def test_after_a_time_out_later_cases_may_be_limited_by_lines():
+    program = "def f(n):\n    while n: n -= 1\n    return n"
+    cases = ["f(5000)", "f(-1)", "f(5000)", "assert f(10) == 0"]
+    limits = Limits(cpu_seconds=0.1, lines_after_timeout=1000)
+    for ran in shared_sandbox().run_cases([program, program], cases, watch="f", limits=limits):
+        assert [result.status for result in ran.results] == ["passed", "timeout", "timeout", "passed"]
+        assert ran.results[1] == ran.results[2]
+    assert run(program, *cases, limits=QUICK).results[2].status == "passed"

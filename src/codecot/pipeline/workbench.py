@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 
 from codecot.modules.reading import cases_in, code_in
 from codecot.pipeline.selection import CASE_LIMITS
@@ -11,6 +12,8 @@ from codecot.replies.examples import read_examples
 from codecot.sandbox import CasesRun, shared_sandbox
 from codecot.solution import Attempt, Case
 from codecot.task import Task
+
+_LIMITS = replace(CASE_LIMITS, lines_after_timeout=500_000)
 
 
 class Workbench:
@@ -51,4 +54,4 @@ def _run_once(program: str, cases: tuple[str, ...], watch: str, executor: Execut
 
 
 def _run(program: str, cases: tuple[str, ...], watch: str) -> CasesRun:
-    return shared_sandbox().run_cases([program], cases, watch=watch, limits=CASE_LIMITS)[0]
+    return shared_sandbox().run_cases([program], cases, watch=watch, limits=_LIMITS)[0]

@@ -22,10 +22,13 @@ class Limits:
     output_bytes: int = 64 << 10
     """How much of a script's output is returned: its start and its end."""
     threads: int = 128
+    lines_after_timeout: int | None = None
+    """Once a case has timed out, later ones also time out after so many lines of the program. That makes an endless
+    loop cheap, and a count, unlike a shorter time, is the same on every machine."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 0 < value < float("inf"):
+            if value is not None and not 0 < value < float("inf"):
                 raise InputError(f"The limit {name} must be a number above 0, not {value}.")
 
 

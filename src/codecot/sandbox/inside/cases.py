@@ -24,6 +24,7 @@ class CasesJob(Job):
         self._watch: str = request["watch"]
         self._load_seconds = max(self.seconds, self.limits["load_seconds"])
         self._cases = [self._compile(source) for source in self._sources]
+        self._most_lines: int | None = None  # set within a run, so it never carries over to another program
         self.stages = 2 * len(self._cases) + 1
         self.imports = imported_names("\n".join(self._sources))
 
@@ -91,6 +92,8 @@ class CasesJob(Job):
         try:
             try:
                 clock.start(self.seconds)
+                if self._most_lines:
+                    clock.limit_lines(self._most_lines)
                 exec(case, namespace)
             finally:
                 clock.stop()
@@ -100,5 +103,6 @@ class CasesJob(Job):
         except BaseException as error:
             result = ["error", explain(error, program, self._sources[index]), "", ""]
         if clock.expired:
+            self._most_lines = self.limits["lines_after_timeout"]
             return ["timeout", out_of_time(self.seconds)]  # how far it got depends on the machine, so no outputs
         return result + watcher.outputs

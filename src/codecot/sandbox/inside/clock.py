@@ -5,8 +5,12 @@ from __future__ import annotations
 import _thread
 import os
 import signal
+import sys
 import time
+from types import FrameType
+from typing import Any
 
+from .describe import PROGRAM_FILE
 from .report import Report
 
 HAS_TIMERS = hasattr(signal, "setitimer")
@@ -30,6 +34,7 @@ class Clock:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._running = False
+        self._is_counting = False
         self._deadline = 0.0
         self.expired = False
         if HAS_TIMERS:
@@ -48,9 +53,25 @@ class Clock:
             self._deadline = time.process_time() + last_moment(seconds)
         self._running = True
 
+    def limit_lines(self, lines: int) -> None:
+        """Until `stop`, the time is also up when the program has run so many lines."""
+
+        def count(frame: FrameType, event: str, _: object) -> Any:
+            nonlocal lines
+            lines -= event == "line"
+            if lines < 0:
+                self._interrupt()
+            return count
+
+        self._is_counting = True
+        sys.settrace(lambda frame, *_: count if frame.f_code.co_filename == PROGRAM_FILE else None)
+
     def stop(self) -> None:
         """No more interruptions. The last moment still holds, since describing a failure can run a program's code."""
         self._running = False
+        if self._is_counting:
+            self._is_counting = False
+            sys.settrace(None)
 
     def _interrupt(self, *_: object) -> None:
         if self._running:

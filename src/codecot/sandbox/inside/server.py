@@ -69,7 +69,7 @@ def _settle(settings: dict[str, Any]) -> None:
     sys.path += settings["site_packages"]
     sys.dont_write_bytecode = True
     sys.argv[:] = ["main.py"]
-    os.utime = _checked_utime  # type: ignore[assignment]
+    os.utime = _checked_utime
     warnings.simplefilter("ignore", SyntaxWarning)
     if sys.flags.no_site:
         import site
