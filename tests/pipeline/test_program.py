@@ -1,11 +1,11 @@
 import pytest
+from support.scripted import block
 
 import codecot
 from codecot.modules.worked_examples import PARKING_TESTS, WORKED_EXAMPLES
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.sandbox import shared_sandbox
 from codecot.task import Task
-from support.scripted import block
 
 PROMPT = 'def triple(x):\n    """Three times x.\n    >>> triple(4)\n    12\n    """\n'
 TASK = Task("Toy/triple", PROMPT, "triple")
@@ -200,3 +200,17 @@ def test_a_repair_that_repeats_itself_gives_way_to_a_fresh_draft(solve):
     solution, server = solve(Recipe(guard=True), ["x", "3 * x"], repairs=["x  # fixed"])
     assert server.purposes() == ["draft", "tests", "refine", "draft"]
     assert expression_of(solution) == "3 * x"
+
+
+def test_a_wrong_example_does_not_sink_right_code(scripted):
+    prompt = PROMPT.replace("    12\n", "    12\n    >>> triple(7)\n    20\n")
+    replies = {"draft": returning("3 * x"), "tests": block(SOUND), "refine": returning("3 * x - x % 2")}
+    model = scripted(lambda asked: replies[asked.purpose]).connect()
+    solution = codecot.CodeCoT(Recipe(guard=True, examples=True), model=model).solve(Task("Toy/slip", prompt, "triple"))
+    assert expression_of(solution) == "3 * x"
+    assert "breaks a test" in solution.attempts[1].undone
+
+
+def test_a_draft_with_an_enormous_number_is_only_wrong(solve):
+    solution, _ = solve(Recipe(guard=True), [f"0x{'9' * 5000}"], repairs=["3 * x"])
+    assert solution.verdict == "passed"

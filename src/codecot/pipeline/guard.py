@@ -65,11 +65,18 @@ def _harm(trail: Trail, before: Version, after: Version, doubted: Collection[int
         return max((-_BY_TRUST.index(cases[number].origin) for number in numbers), default=-len(_BY_TRUST))
 
     # A test may be broken for the sake of a more trusted one, since it may have passed only by sharing the mistake.
-    if broken and trust(broken) >= trust(fixed):
+    if broken and (trust(broken) >= trust(fixed) or _obeys_a_lone_example(cases, before, doubted, broken)):
         return f"It breaks a test that passed:\n{cases[broken[0]].source.strip()}"
     codes = {"before": before.code.source, "after": after.code.source}
     if fixed and not before.run.load_error:
-        tests = [cases[number].source.strip() for number in fixed]
-        if all(hard_codes(test, **codes, function=task.entry_point, prompt=task.prompt) for test in tests):
-            return f"It only hard-codes the answer to a test:\n{tests[0]}"
+        tests = [(cases[number].source.strip(), before.run.results[number].expected) for number in fixed]
+        if all(hard_codes(*test, **codes, function=task.entry_point, prompt=task.prompt) for test in tests):
+            return f"It only hard-codes the answer to a test:\n{tests[0][0]}"
     return None
+
+
+def _obeys_a_lone_example(cases: Sequence[Case], before: Version, doubted: Collection[int], broken: list[int]) -> bool:
+    """Docstrings have slips too: one example does not outweigh several tests and all the other examples."""
+    failing = [cases[number].origin for number in before.failing(doubted)]
+    passes_another = any(cases[number].origin == "example" for number in before.passing(doubted))
+    return failing == ["example"] and passes_another and len(broken) > 1

@@ -45,6 +45,8 @@ def spelling(code: str) -> tuple[str, ...]:
                 pending += [value for field, value in ast.iter_fields(part) if field != skipped and value is not None]
             case list():
                 pending += [*part, "]"]
+            case int() if part.bit_length() > 64:  # Python refuses to write an enormous number in decimal
+                words.append(hex(part))
             case _:
                 words.append(repr(part))
     return tuple(words if module.body else code.split())
