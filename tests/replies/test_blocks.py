@@ -32,3 +32,20 @@ def test_without_thinking(reply, answer):
 )
 def test_code_blocks(reply, blocks):
     assert code_blocks(reply) == blocks
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<code>def add(x, y):\n    return x + y</code>",
+        "Like so:\n<pre><code>\ndef add(x, y):\n    return x + y\n</code></pre>\nDone.",
+        "> Like so:\n> ```python\n> def add(x, y):\n>     return x + y\n> ```\n\nDone.",
+    ],
+)
+def test_code_in_tags_or_in_a_quotation(reply):
+    assert code_blocks(reply) == ["def add(x, y):\n    return x + y\n"]
+
+
+def test_code_that_handles_such_tags_is_left_alone():
+    code = 'def wrap(x):\n    return f"<code>{x}</code>"\n'
+    assert code_blocks(code) == [code]

@@ -10,6 +10,9 @@ from codecot.replies.syntax import Lexer, is_blank, margin, parse
 _THOUGHT_START = re.compile(r"^[ \t]*<(think|thinking|thought)>", re.MULTILINE)
 _LONE_THOUGHT_END = re.compile(r"^[ \t]*</think>|</think>(?=[ \t]*(?:$|```))", re.MULTILINE)
 _NO_BREAK_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
+_CODE_ELEMENT = re.compile(r"^(?:<pre>)?<code>((?:(?!</?code>).)*+)</code>(?:</pre>)?[ \t]*$", re.MULTILINE | re.DOTALL)
+_QUOTED_FENCE = re.compile(r"^> ?```.*(?:\n>.*)*+", re.MULTILINE)
+_QUOTE_MARK = re.compile("^> ?", re.MULTILINE)
 
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")
 # Looking further for the end of a string would make a reply with many broken ones quadratic.
@@ -47,7 +50,7 @@ def without_thinking(reply: str) -> str:
 
 def split_thinking(reply: str) -> tuple[str, bool]:
     """The answer, with plain line ends and no thoughts, and whether the reply stops in the middle of a thought."""
-    reply = _plain(reply)
+    reply = _plainly_fenced(_plain(reply))
     answer = []
     position = 0
     start = _THOUGHT_START.search(reply)
@@ -69,6 +72,13 @@ def _plain(text: str) -> str:
     if "\xa0" in text:
         text = _NO_BREAK_INDENT.sub(lambda indent: " " * len(indent[0]), text)
     return text.encode(errors="replace").decode()
+
+
+def _plainly_fenced(reply: str) -> str:
+    """With ordinary fences for code in a Markdown quotation or, if there is no fence at all, in `<code>`."""
+    if "```" in reply:
+        return _QUOTED_FENCE.sub(lambda quoted: _QUOTE_MARK.sub("", quoted[0]), reply)
+    return _CODE_ELEMENT.sub(lambda element: f"```\n{element[1]}\n```", reply)
 
 
 def find_blocks(answer: str) -> list[Block]:
