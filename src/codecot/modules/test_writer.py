@@ -13,7 +13,7 @@ class WriteTests(dspy.Signature):
     """You are an expert Python tester. You write tests from a function's docstring, and do not implement it."""
 
     prompt: str = dspy.InputField(desc="Task:")
-    function: str = dspy.InputField(desc="Write tests for `{}`.")
+    function: str = dspy.InputField(desc="Write tests for `{}`: five plain assert statements.")
     tests: str = dspy.OutputField(
         desc="Write five assert statements in one Python code block. Cover ordinary inputs and edge cases."
     )
