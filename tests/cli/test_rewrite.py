@@ -174,6 +174,14 @@ def test_a_module_finds_the_files_beside_it(rewrite):
     assert "Run: passed.\n  | 13 12\n  | metres" in rewrite(well, *GOAL).err
 
 
+@pytest.mark.parametrize("thought", ["", f"<think>\n{block(MODULE)}\n</think>\n"])
+def test_thinking_tags_in_the_module_are_not_taken_for_thoughts(rewrite, thought):
+    prompt = 'PROMPT = """\n<think>\nyour reasons\n</think>\n"""  # ends with </think>\n'
+    FILE.write_text(prompt + MODULE, encoding="utf-8")
+    done = rewrite(lambda asked: thought + well(asked), *saved(PLAN))
+    assert (done.code, done.out) == (0, prompt + FIXED)
+
+
 def test_compare_shows_both_and_keeps_the_planned_result(rewrite):
     answers = in_turn(None, None, None, block(AREA_FIXED))
     done = rewrite(answers, *GOAL, "--compare-out", "direct.py", *check("assert Square().perimeter(3) == 12"))

@@ -12,6 +12,7 @@ from codecot.replies.blocks import find_blocks, without_thinking
 from codecot.replies.syntax import parse
 
 _DEFINED = re.compile(r"^[ \t]*(?:async )?(?:def|class) (\w+)|^(\w+) *[:=]", re.MULTILINE)
+_OPENING_THOUGHT = re.compile(r"\A\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)", re.DOTALL)
 
 
 class EditModule(dspy.Signature):
@@ -65,9 +66,16 @@ def reply_tokens(module: str) -> int:
     return estimate_tokens(module) * 5 // 4 + 600
 
 
+def _answer(reply: str, module: str) -> str:
+    """A module may itself hold <think> tags, as in a prompt. Then only a thought that opens the reply is one."""
+    if without_thinking(module) == module:
+        return without_thinking(reply)
+    return _OPENING_THOUGHT.sub("", reply).replace("\r\n", "\n").replace("\0", "")
+
+
 def _read(reply: str, module: str) -> dict[str, str]:
     """The module is the block that defines most of what it defined; replies also quote the old one, or show usage."""
-    answer = without_thinking(reply)
+    answer = _answer(reply, module)
     names = set(_DEFINED.findall(module))
     blocks = find_blocks(answer)
     fenced = [(block.text, block.line) for block in blocks if block.fenced]
