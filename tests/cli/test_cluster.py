@@ -71,6 +71,17 @@ def test_optimize_gives_the_same_findings_on_a_cluster(cli, two_machines, script
     assert all(there[name] == here[name] for name in ("best", "finalists", "test", "requests"))
 
 
+def test_ablate_gives_the_same_cells_on_a_cluster(cli, two_machines, scripted, toy_dataset, tmp_path):
+    command = "ablate", "--table", 3, *scripted().flags, "--dataset", toy_dataset, "--limit", 2, "--json", "--out"
+    before = two_machines.scheduler.n_tasks
+    there = json.loads(cli(*command, tmp_path / "there", "--scheduler", two_machines.scheduler_address).out)
+    here = json.loads(cli(*command, tmp_path / "here").out)
+
+    assert two_machines.scheduler.n_tasks > before
+    assert [cell["passed"] for cell in there["cells"]] == [cell["passed"] for cell in here["cells"]]
+    assert {cell["passed"] for cell in there["cells"]} == {1, 2}
+
+
 def test_run_gives_the_same_results_when_a_worker_is_killed_midway(cli, two_machines, scripted, toy_dataset, tmp_path):
     victim, once = two_machines.workers[0].pid, threading.Lock()
 
