@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.scripted import HANG_UP, NAME, CutOff, Refusal
 
 import codecot
 from codecot.errors import CodeCoTError, InputError
@@ -12,7 +13,6 @@ from codecot.models import errors
 from codecot.models.provider import Provider
 from codecot.models.request import Request
 from codecot.solution import Message
-from support.scripted import HANG_UP, NAME, CutOff, Refusal
 
 
 def request(text="Hello", **settings):

@@ -15,6 +15,7 @@ class Asked:
 
     body: dict
     headers: dict
+    path: str = ""
 
     @property
     def messages(self):
@@ -67,6 +68,13 @@ class CutOff:
     text: str
 
 
+@dataclass
+class Raw:
+    """An answer whose whole body the test writes, with status 200."""
+
+    fields: dict
+
+
 HANG_UP = object()  # an answer that drops the connection
 
 
@@ -75,7 +83,7 @@ def block(code):
 
 
 class ScriptedModel:
-    """`answer` maps an `Asked` to text, a `CutOff`, a `Refusal` or `HANG_UP`. `asked` lists the requests so far."""
+    """`answer` maps an `Asked` to text, a `CutOff`, a `Refusal`, a `Raw` or `HANG_UP`. `asked` lists the requests."""
 
     def __init__(self, answer: Callable, key=None, models=("scripted",)):
         self.answer, self.key, self.models = answer, key, models
@@ -127,13 +135,15 @@ class _Handler(BaseHTTPRequestHandler):
         if body["model"] not in model.models:
             self._refuse(Refusal(404, f"The model {body['model']} does not exist."))
             return
-        asked = Asked(body, dict(self.headers))
+        asked = Asked(body, dict(self.headers), self.path)
         model.asked.append(asked)
         answer = model.answer(asked)
         if answer is HANG_UP:
             self.close_connection = True
         elif isinstance(answer, Refusal):
             self._refuse(answer)
+        elif isinstance(answer, Raw):
+            self._send(200, answer.fields)
         else:
             text, finish = (answer.text, "length") if isinstance(answer, CutOff) else (answer, "stop")
             prompt_tokens, completion_tokens = sum(len(m["content"]) for m in asked.messages) // 4, len(text) // 4
@@ -143,7 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _admitted(self, path):
         key, given = self.server.model.key, self.headers.get("Authorization", "").removeprefix("Bearer ")
-        if self.path != path:
+        if self.path.partition("?")[0] != path:
             self._refuse(Refusal(404, "Not found"))
         elif key and given != key:
             self._refuse(Refusal(401, f"Incorrect API key provided: {given}"))

@@ -48,7 +48,7 @@ def send_patiently(backend: Backend, request: Request) -> Reply:
             return backend.send(request)
         except Unavailable as failure:
             wait = failure.retry_after
-            if wait is None:
+            if not wait:  # "Retry-After: 0" would use up every try at once
                 wait = min(FIRST_WAIT_SECONDS * 2 ** (tries - 1), _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1.25)
             if wait > _LONGEST_RETRY_AFTER_SECONDS:
                 raise ModelError(f"{failure} It asks for a wait of {wait:.0f} s: run again then.") from None
@@ -95,6 +95,11 @@ def public_address(base_url: str) -> str:
     """The address without a password or query, fit to print and to store."""
     parts = urlsplit(base_url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}"
+
+
+def redact(text: str, key: str | None) -> str:
+    """Some servers quote the key that they refuse. A short one is a placeholder, and would match ordinary words."""
+    return text.replace(key, "[key]") if key and len(key) >= 8 else text
 
 
 def is_reasoning_model(name: str) -> bool:

@@ -78,7 +78,10 @@ class Provider:
         return options
 
     def _explain(self, error: exceptions.LMError) -> ModelError:
-        said = " ".join(str(error.message).split())[:300]
+        said = str(error.message)
+        for key in (os.environ.get(self._key_variable, ""), self._original.kwargs.get("api_key") or ""):
+            said = backend.redact(said, str(key).strip())
+        said = " ".join(said.split())[:300]
         if isinstance(error, exceptions.ContextWindowExceededError):
             return ContextOverflow(f"Context overflow: the request is too long for {self._name} ({said}).")
         if isinstance(error, exceptions.LMConfigurationError) or "LLM Provider NOT provided" in said:

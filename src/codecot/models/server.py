@@ -8,7 +8,7 @@ import os
 import re
 import time
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
@@ -20,12 +20,13 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 10.0
 # Settings that some servers and all reasoning models refuse, with the words that their refusals use.
+# A refusal may quote the whole request, so the temperature, which matters most, is the last to go.
 _OPTIONAL = {
     "max_tokens": "max_completion_tokens",
-    "temperature": "temperature",
     "seed": r"\bseed\b",
     "response_format": "response.format|json.schema|structured",
     "chat_template_kwargs": "chat_template_kwargs",
+    "temperature": "temperature",
 }
 
 
@@ -36,6 +37,7 @@ class Server:
         self._api_key = api_key
         self._key_variable = key_variable
         self._address = backend.public_address(base_url)
+        self._who = f"{model} at {self._address}"
         self._clients: dict[int, openai.OpenAI] = {}
         self._refused: frozenset[str] = frozenset()
         self._served: dict[str, Any] = {}
@@ -65,8 +67,11 @@ class Server:
         return next((size for size in sizes if isinstance(size, int)), None)
 
     def send(self, request: Request) -> Reply:
+        return self._send(request, self._refused)
+
+    def _send(self, request: Request, left_out: frozenset[str]) -> Reply:
         started = time.monotonic()
-        body = self._body(request)
+        body = self._body(request, left_out)
         try:
             # The raw call skips the client's walk over the parameters, which costs more than all the rest.
             answer = self._client().post("/chat/completions", body=body, cast_to=str)
@@ -77,17 +82,21 @@ class Server:
             raise Unavailable(f"The connection to {self._address} failed ({cause}).") from None
         except openai.APIStatusError as error:
             failure = self._refusal(error)
-            if type(failure) is RequestFailed and self._leave_out_refused(body, error.response.text):
-                return self.send(request)
+            if type(failure) is RequestFailed and (setting := _named_setting(body, error.response.text)):
+                return self._send(request, left_out | {setting})
             raise failure from None
-        return self._read(request, answer, started)
+        reply = self._read(request, answer, started)
+        self._leave_out(left_out)  # only now is it clear that they were the cause
+        return reply
 
     def _client(self) -> openai.OpenAI:
         # One a process: a forked child must not speak on its parent's connections.
         if os.getpid() not in self._clients:
-            is_loopback = urlsplit(self._base_url).hostname in ("localhost", "127.0.0.1", "::1")
+            address = urlsplit(self._base_url)
+            is_loopback = address.hostname in ("localhost", "127.0.0.1", "::1")
             self._clients[os.getpid()] = openai.OpenAI(
-                base_url=self._base_url,
+                base_url=address._replace(query="").geturl(),  # the client would add its path after a query
+                default_query=dict(parse_qsl(address.query)),
                 api_key=self._api_key or "none",
                 max_retries=0,
                 timeout=backend.TIMEOUT_SECONDS,
@@ -96,13 +105,13 @@ class Server:
             )
         return self._clients[os.getpid()]
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: Request, left_out: frozenset[str]) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self._model,
             "messages": [message.model_dump() for message in request.messages],
             "temperature": request.temperature,
             # Ollama knows only the older name.
-            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": request.max_tokens,
+            "max_completion_tokens" if "max_tokens" in left_out else "max_tokens": request.max_tokens,
         }
         if request.temperature > 0:
             body["seed"] = request.sample  # a server with a fixed seed would otherwise repeat one sample
@@ -110,20 +119,17 @@ class Server:
             body["chat_template_kwargs"] = {"enable_thinking": False}
         if request.json_schema:
             body["response_format"] = backend.response_format(request.json_schema)
-        return {name: value for name, value in body.items() if name not in self._refused}
+        return {name: value for name, value in body.items() if name not in left_out}
 
-    def _leave_out_refused(self, body: dict[str, Any], said: str) -> bool:
-        for name, words in _OPTIONAL.items():
-            if name in body and re.search(words, said, re.IGNORECASE):
-                if name not in self._refused and name != "max_tokens":
-                    log.warning("%s does not take the setting %s, so it is left out.", self._address, name)
-                self._refused |= {name}
-                return True
-        return False
+    def _leave_out(self, settings: frozenset[str]) -> None:
+        new, self._refused = settings - self._refused, settings | self._refused
+        for name in sorted(new - {"max_tokens"}):
+            log.warning("%s does not take the setting %s, so it is left out.", self._address, name)
 
     def _read(self, request: Request, answer: str, started: float) -> Reply:
         try:
             fields = json.loads(answer)
+            self._raise_late_failure(fields)
             choice, usage = fields["choices"][0], fields.get("usage") or {}
             text = choice["message"].get("content") or ""
             if isinstance(text, list):
@@ -135,6 +141,17 @@ class Server:
             start = self._redact(answer)[:200]
             raise Unavailable(f"{self._address} sent no chat completion, but {start!r}. Check --base-url.") from None
 
+    def _raise_late_failure(self, fields: dict[str, Any]) -> None:
+        """A gateway that has already sent 200 puts a failure in the body. Stored, it would be a wrong answer."""
+        choice = (fields.get("choices") or [{}])[0]
+        error, ending = fields.get("error") or choice.get("error"), choice.get("finish_reason")
+        if not error and ending not in ("error", "abort"):
+            return
+        said, code = self._redact(str(error or ending)), error.get("code") if isinstance(error, dict) else None
+        if isinstance(code, int) and 400 <= code < 600:
+            raise backend.refusal(code, said, who=self._who, key_variable=self._key_variable)
+        raise Unavailable(f"{self._who} broke off its reply ({said[:300]}).")
+
     def _refusal(self, error: openai.APIStatusError) -> ModelError:
         said = error.response.text
         if isinstance(error.body, dict) and "message" in error.body:
@@ -142,7 +159,7 @@ class Server:
         failure = backend.refusal(
             error.status_code,
             self._redact(said),
-            who=f"{self._model} at {self._address}",
+            who=self._who,
             key_variable=self._key_variable,
             retry_after=_seconds(error.response.headers.get("retry-after")),
         )
@@ -157,8 +174,12 @@ class Server:
         return "" if self._address.endswith("/v1") else "Most servers' addresses end in /v1."
 
     def _redact(self, text: str) -> str:
-        """Some servers quote the key that they refuse. A short one is a placeholder, and would match ordinary words."""
-        return text.replace(self._api_key, "[key]") if self._api_key and len(self._api_key) >= 8 else text
+        return backend.redact(text, self._api_key)
+
+
+def _named_setting(body: dict[str, Any], said: str) -> str | None:
+    named = (name for name, words in _OPTIONAL.items() if name in body and re.search(words, said, re.IGNORECASE))
+    return next(named, None)
 
 
 def _seconds(retry_after: str | None) -> float | None:
