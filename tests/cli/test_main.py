@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.cli_reference import PAGE, reference
 
 import codecot
-from support.cli_reference import PAGE, reference
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,11 +8,11 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.scripted import CutOff, Refusal, block
+from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
 
 from codecot.humaneval.datasets import load_dataset
 from codecot.studies.run_folder import read_run
-from support.scripted import CutOff, Refusal, block
-from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -152,8 +152,11 @@ def test_after_an_interruption_only_the_request_in_flight_is_paid_again(run, scr
     with subprocess.Popen([*command, *server.flags, "--workers", "1"], stderr=subprocess.PIPE, text=True) as process:
         assert reached.wait(120)
         process.send_signal(stop)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
+        said = process.communicate(timeout=60)[1]
+        assert "Traceback" not in said
+        assert stop == signal.SIGKILL or "The same command continues it" in said
     released.set()
+    assert "steps was 1 and is now 2" in run(*server.flags, "--steps", "2").err
     assert figures(run(*server.flags), "passed") == [4]
     assert len(server.asked) == 16 + 1
 
@@ -194,8 +197,9 @@ def test_a_replay_runs_the_code_again_and_explains_a_miss_by_python(run, cli, sc
         (gzip.compress(b"{}" * 999)[:20], "damaged"),
         (b'{"format": "codecot-replies", "version": 2}', "newer codecot"),
         (b'{"format": "codecot-replies", "version": 1}\n{"key": ', "line 2"),
+        (b'{"format": "codecot-replies", "version": "1"}\n{"key": "a"}', "source: Field required"),
     ],
-    ids=["empty", "truncated", "newer", "broken"],
+    ids=["empty", "truncated", "newer", "broken", "lacking"],
 )
 def test_a_bad_export_is_named(run, tmp_path, content, words):
     (tmp_path / "bad.gz").write_bytes(content)

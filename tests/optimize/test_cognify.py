@@ -162,6 +162,7 @@ def test_the_small_search_asks_at_most_48_requests_and_survives_a_zero_score(pro
     for knob in ("shots", "cot", "ensemble", "steps"):
         assert len({trial["params"][f"codecot_{knob}"] for trial in trials}) > 1
     assert {trial["score"] for trial in trials} == {0}
+    assert "No recipe passed any task" in done.stdout
     assert [cog.recipe.shots for cog in project.cogs().values()] == [0]
 
 

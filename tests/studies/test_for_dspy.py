@@ -6,10 +6,10 @@ from pathlib import Path
 
 import dspy
 import pytest
-
-import codecot
 from support.scripted import NAME, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_problem, write_toy_dataset
+
+import codecot
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "bootstrap.py"
 PROMPT = toy_problem(1)["prompt"]

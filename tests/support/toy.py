@@ -12,10 +12,14 @@ def toy_problem(number):
     """`plus_N(x)` adds N."""
     return {
         "task_id": f"Toy/{number}",
-        "prompt": f'def plus_{number}(x):\n    """Add {number} to x.\n    >>> plus_{number}(10)\n    {10 + number}\n    """\n',
+        "prompt": (
+            f'def plus_{number}(x):\n    """Add {number} to x.\n    >>> plus_{number}(10)\n    {10 + number}\n    """\n'
+        ),
         "entry_point": f"plus_{number}",
         "canonical_solution": f"    {CANONICAL_MARK} = {number}\n    return x + {CANONICAL_MARK}\n",
-        "test": f"def check(candidate):\n    {HIDDEN_MARK} = 500\n    assert candidate({HIDDEN_MARK}) == {500 + number}\n",
+        "test": (
+            f"def check(candidate):\n    {HIDDEN_MARK} = 500\n    assert candidate({HIDDEN_MARK}) == {500 + number}\n"
+        ),
     }
 
 

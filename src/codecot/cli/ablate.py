@@ -10,7 +10,15 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
-from codecot.cli.options import AsJson, ModelNames, ModelOptions, RecipeOptions, TaskOptions, Workers
+from codecot.cli.options import (
+    AsJson,
+    ModelNames,
+    ModelOptions,
+    RecipeOptions,
+    TaskOptions,
+    Workers,
+    require_distinct_samples,
+)
 from codecot.errors import InputError
 
 if TYPE_CHECKING:
@@ -90,8 +98,8 @@ def _connect(names: list[str] | list[None], options: ModelOptions, experiments: 
     from codecot.models.model import share_budget
 
     models = list({model.source.identity: model for model in map(options.connect, names)}.values())
-    if any(each.samples > 1 for each in experiments) and any(model.sampling.temperature == 0 for model in models):
-        raise InputError("At --temperature 0 all samples of a task are the same. Raise it, or use --samples 1.")
+    for model in models:
+        require_distinct_samples(model, max(each.samples for each in experiments))
     share_budget(models)
     return models
 

@@ -130,6 +130,11 @@ Workers = Annotated[
 ]
 
 
+def require_distinct_samples(model: "Model", samples: int) -> None:
+    if samples > 1 and model.sampling.temperature == 0:
+        raise InputError("At --temperature 0 all samples of a task are the same. Raise it, or use --samples 1.")
+
+
 def default_workers(model: "Model") -> int:
     """The local engine gives all its cores to one request, and loses its prompt cache when several interleave."""
     return 1 if model.is_local and not model.is_replay else 8

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from codecot.models.prices import describe
 from codecot.terminal import printable
@@ -26,30 +26,34 @@ _SECONDS_BETWEEN_LINES = 20
 def task_progress(title: str, total: int, model: "Model") -> Iterator[Callable[["TaskResult"], None]]:
     """Yields the function to call with each result."""
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), MofNCompleteColumn()
     bar = Progress(
         *columns,
         TextColumn("{task.fields[tally]}", markup=False),
         console=console,
         transient=True,
         redirect_stdout=False,
-        speed_estimate_period=600,
     )
     row = bar.add_task(printable(title), total=total, tally="")
     started = last_line = time.monotonic()
-    done = passed = 0
+    done = passed = free = 0
+    paid_before = model.spent.requests
+    is_asking = False
 
     def tally() -> str:
         return f"{passed} passed; spent {describe(model.spent)}"
 
     def advance(result: "TaskResult") -> None:
-        nonlocal done, passed, last_line
+        nonlocal done, passed, last_line, free, is_asking
         done, passed, now = done + 1, passed + result.passed, time.monotonic()
+        # A continued run begins with results that took no time, and they say nothing of those to come.
+        if not is_asking and model.spent.requests > paid_before:
+            is_asking, free = True, done - 1
+        left = datetime.timedelta(seconds=round((now - started) / (done - free) * (total - done)))
         if console.is_terminal:
-            bar.update(row, completed=done, tally=tally())
+            bar.update(row, completed=done, tally=f"ETA {left}; {tally()}")
         elif now - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = now
-            left = datetime.timedelta(seconds=round((now - started) / done * (total - done)))
             log.info("%s: %d/%d, ETA %s; %s", title, done, total, left, tally())
 
     with bar if console.is_terminal else contextlib.nullcontext():

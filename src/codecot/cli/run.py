@@ -9,7 +9,15 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
-from codecot.cli.options import AsJson, ModelName, ModelOptions, RecipeOptions, TaskOptions, Workers
+from codecot.cli.options import (
+    AsJson,
+    ModelName,
+    ModelOptions,
+    RecipeOptions,
+    TaskOptions,
+    Workers,
+    require_distinct_samples,
+)
 from codecot.terminal import printable
 
 
@@ -36,6 +44,7 @@ def run(
     recipe = recipe_options.recipe()
     dataset, problems = task_options.load()
     model = model_options.connect(model_name)
+    require_distinct_samples(model, samples)
     recipe_options.warn_if_tuned_on_other(model)
     if dry_run:
         runner = Runner(model, dataset)

@@ -1,5 +1,6 @@
 """`codecot store`: the replies that have been paid for."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,8 @@ import typer
 from codecot.cli.options import StoreFolder
 from codecot.errors import InputError
 from codecot.terminal import printable
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, help="Look at the reply store, and move replies in and out of it.")
 
@@ -34,17 +37,24 @@ def export(
     store: StoreFolder = None,
 ) -> None:
     """Write replies to one file for --replay. It holds the prompts too, so use --from to share only a study."""
-    from codecot.models.export import write_export
+    from codecot.models.export import is_export, write_export
     from codecot.models.store import ReplyStore
     from codecot.studies.run_folder import reply_keys
 
     replies = ReplyStore(store)
-    if file.resolve() == replies.path.resolve():
-        raise InputError(f"{file} is the store itself. Name another file, such as replies.jsonl.gz.")
+    if file.is_file() and file.stat().st_size and not is_export(file):
+        raise InputError(f"{file} is not an export, and would be lost. Name another file, such as replies.jsonl.gz.")
     keys = {key for folder in runs or [] for key in reply_keys(folder)}
-    entries = [e for e in replies.entries() if (not runs or e.key in keys) and e.source.is_called(model)]
+    held = [entry for entry in replies.entries() if not runs or entry.key in keys]
+    entries = [entry for entry in held if entry.source.is_called(model)]
     if not entries:
         raise InputError(f"{replies.path} holds no such replies. `codecot store info` shows what it has.")
+    if len(held) < len(keys):
+        log.warning(
+            "The store lacks %d of the %d replies of these runs, so a replay will be incomplete. Check --store.",
+            len(keys) - len(held),
+            len(keys),
+        )
     write_export(file, entries)
     print(f"Wrote {len(entries):,} replies to {file}")
 

@@ -36,6 +36,13 @@ def write_export(path: Path, entries: Sequence[Entry]) -> None:
     write_atomically(path, gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
 
 
+def is_export(path: Path) -> bool:
+    try:
+        return FORMAT in _read_text(path).partition("\n")[0]
+    except InputError:
+        return False
+
+
 class Replay:
     """An export, opened to answer requests."""
 
@@ -79,14 +86,16 @@ def read_export(path: Path) -> list[Entry]:
         header = None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise InputError(f"{path} is not an export of replies. `codecot store export FILE` writes one.")
-    if header.get("version") != FORMAT_VERSION:
+    if header.get("version") not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         raise InputError(f"{path} is from a newer codecot (format {header.get('version')}). Upgrade codecot.")
     entries = []
     for number, line in lines[1:]:
         try:
             entries.append(Entry.model_validate_json(line))
         except ValidationError as error:
-            raise InputError(f"{path}, line {number} is damaged: {error.errors()[0]['msg']}. {_GET_AGAIN}") from None
+            problem = error.errors()[0]
+            cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+            raise InputError(f"{path}, line {number} is damaged ({cause}). {_GET_AGAIN}") from None
     if not entries:
         raise InputError(f"{path} holds no replies. {_GET_AGAIN}")
     return entries

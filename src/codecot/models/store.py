@@ -98,7 +98,7 @@ class ReplyStore:
     def entries(self) -> Iterator[Entry]:
         """Every reply, in the order of arrival."""
         last = 0
-        while True:
+        while self.path.exists():  # looking would create it
             with self._database() as database:
                 query = "SELECT rowid, * FROM replies WHERE rowid > ? ORDER BY rowid LIMIT 500"
                 rows = database.execute(query, (last,)).fetchall()

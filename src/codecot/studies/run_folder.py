@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
 import codecot
 from codecot.errors import InputError
 from codecot.files import write_atomically
 from codecot.solution import Record
+from codecot.studies.manifests import damaged, read_manifest
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
 
 if TYPE_CHECKING:  # reading a run needs no DSPy
@@ -36,14 +35,28 @@ class _Manifest(Record):
     unanswered: list[Unanswered]
 
 
+class _UsedReplies(Record):
+    version: int = FORMAT_VERSION
+    keys: list[str]
+
+
 def run_into(
     folder: Path, runner: "Runner", settings: RunSettings, on_result: Callable[[TaskResult], None] = lambda result: None
 ) -> Run:
     """Runs what `folder` still lacks and saves it, complete or not. A replay runs and grades everything again."""
     earlier = check_folder(folder, settings)
-    if not earlier:
-        write_run(folder, Run(settings))  # so that a killed run's folder is still known to be its own
-    run = runner.run(settings, earlier=() if runner.model.is_replay else earlier, on_result=on_result)
+    is_claimed = bool(earlier)
+    if not is_claimed:
+        write_run(folder, Run(settings))  # a folder that cannot be written fails before anything is spent
+
+    def note(result: TaskResult) -> None:
+        nonlocal is_claimed
+        if not is_claimed:  # with one result in it, a running or killed run's folder refuses other settings
+            is_claimed = True
+            write_run(folder, Run(settings, [result]))
+        on_result(result)
+
+    run = runner.run(settings, earlier=() if runner.model.is_replay else earlier, on_result=note)
     if len(run.results) >= len(earlier):
         write_run(folder, run)
     return run
@@ -103,27 +116,19 @@ def read_run(folder: Path) -> Run:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}. `codecot run --out DIR` writes one.")
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] != FORMAT:
-            raise InputError(f"{path} is not from a run of codecot. Use another folder.")
-        if fields["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
-        manifest = _Manifest.model_validate(fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(str(path), error) from None
+    manifest = read_manifest(path, _Manifest)
     return Run(manifest.settings, list(_read_results(folder / RESULTS)), manifest.unanswered)
 
 
 def read_versions(folder: Path) -> dict[str, str]:
     """The packages that made the run in `folder`, which `read_run` has accepted."""
-    return _Manifest.model_validate(json.loads((folder / MANIFEST).read_bytes())).versions
+    return read_manifest(folder / MANIFEST, _Manifest).versions
 
 
 def reply_keys(folder: Path) -> set[str]:
     """The stored replies that the runs in or below `folder` rest on."""
     runs = [read_run(manifest.parent) for manifest in sorted(folder.rglob(MANIFEST))]
-    listed = {key for path in folder.rglob(USED_REPLIES) for key in _read_used_replies(path)}
+    listed = {key for path in folder.rglob(USED_REPLIES) for key in read_manifest(path, _UsedReplies).keys}
     if not runs and not listed:
         raise InputError(f"There is no run in {folder}. Give a folder that run, ablate or optimize wrote.")
     return listed | {exchange.key for run in runs for result in run.results for exchange in result.solution.exchanges}
@@ -131,16 +136,6 @@ def reply_keys(folder: Path) -> set[str]:
 
 def write_used_replies(folder: Path, keys: Iterable[str]) -> None:
     write_atomically(folder / USED_REPLIES, json.dumps({"version": FORMAT_VERSION, "keys": sorted(keys)}) + "\n")
-
-
-def _read_used_replies(path: Path) -> set[str]:
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
-        return set(fields["keys"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(str(path), error) from None
 
 
 def _read_results(path: Path) -> Iterator[TaskResult]:
@@ -152,15 +147,7 @@ def _read_results(path: Path) -> Iterator[TaskResult]:
                 try:
                     yield TaskResult.model_validate(json.loads(line))
                 except ValueError as error:
-                    raise _damaged(f"{path}, line {number},", error) from None
-
-
-def _damaged(where: str, error: Exception) -> InputError:
-    cause = str(error)
-    if isinstance(error, ValidationError):
-        problem = error.errors()[0]
-        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-    return InputError(f"{where} is damaged ({cause}). Run again into a new folder; stored replies cost nothing.")
+                    raise damaged(f"{path}, line {number},", error) from None
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Solves and grades many tasks at once, and stops without losing any."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -10,15 +11,20 @@ from codecot.errors import CodeCoTError
 from codecot.humaneval.datasets import Dataset
 from codecot.humaneval.grader import grade
 from codecot.humaneval.problem import Problem
-from codecot.models.errors import MissingReply, ModelError, RequestFailed, Unavailable
+from codecot.models.errors import ContextOverflow, MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.models.model import Model
+from codecot.models.prices import Price, priced
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workbench import Workbench
 from codecot.recipe import Recipe
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
 
+log = logging.getLogger(__name__)
+
 # So many tasks in a row that ran out of tries mean that the server is down, and not that it chokes on one task.
 _OUTAGE = 3
+# So many refused tasks and not one answer mean that the server refuses them all, as some do for an unknown name.
+_REFUSED = 8
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,10 @@ class Runner:
         program = CodeCoT(settings.recipe, model=self.model.at_most(self.workers))
         problems = {problem.task.task_id: problem for problem in self.dataset.problems}
         wanted = [(task_id, sample) for task_id in settings.task_ids for sample in settings.sample_numbers]
-        done = {(result.task_id, result.sample): result for result in earlier}
-        run, stop, failures_in_a_row = Run(settings), threading.Event(), 0
+        done = {(result.task_id, result.sample): _repriced(result, self.model.price) for result in earlier}
+        run, stop = Run(settings), threading.Event()
+        unavailable: set[str] = set()  # the tasks since the last answer
+        refused: set[str] = set()
 
         def work(job: tuple[str, int]) -> tuple[tuple[str, int], TaskResult | Exception | None]:
             if stop.is_set():
@@ -72,12 +80,14 @@ class Runner:
             try:
                 for job, outcome in pool.imap_unordered(work, [job for job in wanted if job not in done]):
                     if isinstance(outcome, TaskResult):
-                        done[job], failures_in_a_row = outcome, 0
+                        done[job] = outcome
+                        unavailable.clear()
                         on_result(outcome)
                     elif isinstance(outcome, RequestFailed | MissingReply):
                         run.unanswered.append(Unanswered(task_id=job[0], sample=job[1], why=str(outcome)))
-                        failures_in_a_row += isinstance(outcome, Unavailable)
-                        if failures_in_a_row >= _OUTAGE:
+                        if not isinstance(outcome, MissingReply | ContextOverflow):
+                            (unavailable if isinstance(outcome, Unavailable) else refused).add(job[0])
+                        if len(unavailable) >= _OUTAGE or (len(refused) >= _REFUSED and not done):
                             stop.set()
                             run.stopped_by = run.stopped_by or ModelError(str(outcome))
                     elif outcome is not None:
@@ -107,6 +117,14 @@ class Runner:
         )
 
 
+def _repriced(result: TaskResult, price: Price | None) -> TaskResult:
+    """A price that is given only when a run is continued holds for the whole of it."""
+    if price is None:
+        return result
+    exchanges = [each.model_copy(update={"cost": priced(each.cost, price)}) for each in result.solution.exchanges]
+    return result.model_copy(update={"solution": result.solution.model_copy(update={"exchanges": exchanges})})
+
+
 def require_complete(run: Run) -> None:
     """Raises what stopped `run`, or says which tasks could not be asked."""
     if run.is_complete:
@@ -119,6 +137,7 @@ def require_complete(run: Run) -> None:
         error.exit_code = 1 if run.results else run.stopped_by.exit_code
         raise error
     if run.stopped_by:
+        log.warning("%s The same command continues it; the replies so far are kept.", state)
         raise run.stopped_by
     causes: dict[str, list[str]] = {}
     for unanswered in run.unanswered:

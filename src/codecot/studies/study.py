@@ -1,14 +1,13 @@
 """A study on disk: `study.json` says what was planned, and `runs/` has a run folder for each model and recipe."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from codecot.errors import InputError
 from codecot.files import write_atomically
@@ -16,6 +15,7 @@ from codecot.models.request import Source
 from codecot.solution import Record
 from codecot.studies import run_folder
 from codecot.studies.experiments import Cell, Experiment
+from codecot.studies.manifests import read_manifest
 from codecot.studies.results import Run, RunSettings
 
 FORMAT = "codecot-study"
@@ -156,18 +156,4 @@ def _read_plan(folder: Path) -> Plan:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} is not a study: it has no {MANIFEST}. `codecot ablate --out DIR` writes one.")
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] != FORMAT:
-            raise InputError(f"{path} is not from a study of codecot. Use another folder.")
-        if fields["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
-        plan = Plan.model_validate(fields)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-    except (ValueError, KeyError, TypeError) as error:
-        cause = str(error)
-    else:
-        return plan
-    raise InputError(f"{path} is damaged ({cause}). Run again into a new folder; stored replies cost nothing.")
+    return read_manifest(path, Plan)

@@ -1,7 +1,7 @@
 """A run's figures, as data and in words."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +9,7 @@ from codecot.humaneval.datasets import Dataset
 from codecot.humaneval.grader import grade_canonical
 from codecot.models.prices import describe
 from codecot.recipe import STRATEGIES, Recipe
-from codecot.solution import Cost
+from codecot.solution import Cost, Exchange
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, with_interval
 
@@ -17,7 +17,7 @@ from codecot.studies.statistics import interval, with_interval
 def summarise(run: Run, spent: Cost, broken_tasks: Mapping[str, str] | None = None) -> dict[str, Any]:
     """Scores cover the tasks that were answered; `missing` counts the others."""
     settings = run.settings
-    exchanges = {e.key: e for result in run.results for e in result.solution.exchanges}.values()
+    exchanges = distinct_exchanges([run])
     scores = {k: list(run.task_scores(k).values()) for k in (1, 5, 10, 100) if k <= settings.samples}
     return {
         "recipe": settings.recipe.model_dump(),
@@ -32,13 +32,23 @@ def summarise(run: Run, spent: Cost, broken_tasks: Mapping[str, str] | None = No
         "used_examples": any(case.origin == "example" for result in run.results for case in result.solution.tests),
         "complete": run.is_complete,
         "missing": run.missing,
-        "cut_off": sum(exchange.cut_off for exchange in exchanges),
-        "cut_off_tests": sum(exchange.cut_off and exchange.purpose == "tests" for exchange in exchanges),
-        "empty_replies": sum(not exchange.reply.strip() for exchange in exchanges),
+        **count_poor_replies(exchanges),
         "no_usable_tests": sum(result.solution.verdict == "no usable tests" for result in run.results),
         "broken_tasks": dict(broken_tasks or {}),
         "cost": run.cost.model_dump(),
         "spent": spent.model_dump(),
+    }
+
+
+def distinct_exchanges(runs: Sequence[Run]) -> list[Exchange]:
+    return list({e.key: e for run in runs for result in run.results for e in result.solution.exchanges}.values())
+
+
+def count_poor_replies(exchanges: Sequence[Exchange]) -> dict[str, int]:
+    return {
+        "cut_off": sum(exchange.cut_off for exchange in exchanges),
+        "cut_off_tests": sum(exchange.cut_off and exchange.purpose == "tests" for exchange in exchanges),
+        "empty_replies": sum(not exchange.reply.strip() for exchange in exchanges),
     }
 
 
@@ -78,14 +88,18 @@ def caveats(summary: dict[str, Any]) -> Iterator[str]:
     if summary["temperature"]:
         which = "Drafts" if summary["samples"] > summary["tasks"] else "Further drafts"
         yield f"{which} were sampled at temperature {summary['temperature']:g}."
-    if summary["cut_off"]:
-        tests = f" ({summary['cut_off_tests']:,} of them lists of tests)" if summary["cut_off_tests"] else ""
-        yield f"Replies cut off at the token limit: {summary['cut_off']:,}{tests}. Raise --max-tokens to let them end."
-    if summary["empty_replies"]:
-        fix = "A model that thinks first needs a higher --max-tokens, or --no-thinking."
-        yield f"Empty replies: {summary['empty_replies']:,}. {fix}"
+    yield from poor_replies_in_words(summary)
     if summary["no_usable_tests"]:
         yield f"Answers with no usable tests: {summary['no_usable_tests']:,}. Nothing checked them before grading."
     for task_id, message in summary["broken_tasks"].items():
         reason = message.partition("\n")[0]
         yield f"Broken task, still counted: {task_id} fails its own solution ({reason})"
+
+
+def poor_replies_in_words(counts: Mapping[str, int]) -> Iterator[str]:
+    if counts["cut_off"]:
+        tests = f" ({counts['cut_off_tests']:,} of them lists of tests)" if counts["cut_off_tests"] else ""
+        yield f"Replies cut off at the token limit: {counts['cut_off']:,}{tests}. Raise --max-tokens to let them end."
+    if counts["empty_replies"]:
+        fix = "A model that thinks first needs a higher --max-tokens, or --no-thinking."
+        yield f"Empty replies: {counts['empty_replies']:,}. {fix}"

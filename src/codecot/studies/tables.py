@@ -12,6 +12,7 @@ from codecot.studies.experiments import Experiment
 from codecot.studies.figures import comparisons_of, ks_of, score_of
 from codecot.studies.results import Run
 from codecot.studies.study import Plan, Study
+from codecot.studies.summary import count_poor_replies, distinct_exchanges, poor_replies_in_words
 
 _NOTHING = "-"
 
@@ -112,7 +113,7 @@ def _score_notes(study: Study, experiment: Experiment) -> list[str]:
         notes.append(f"One sample a task, at temperature 0{further}.")
     if any(cell.recipe.examples for cell in experiment.cells):
         notes.append("Cells marked [examples] ran the docstring's examples as tests, which overlap the hidden tests.")
-    return notes
+    return [*notes, *poor_replies_in_words(count_poor_replies(distinct_exchanges(runs)))]
 
 
 def _variety(runs: Sequence[Run]) -> str:

@@ -58,6 +58,8 @@ def name_the_best(search: Search, front: list[TrialLog], evaluator: Evaluator, w
         f"Or test it with Cognify:  cognify evaluate {shlex.quote(workflow)} --select {best.path.stem}",
         "It was chosen on these tasks, so expect less on others.",
     ]
+    if not any(best.passed.values()):
+        lines.append("No recipe passed any task, so this is only the cheapest. Try more tasks or a stronger model.")
     if recipe_of(best.trial.params).examples:
         lines.append("It runs the docstrings' examples, which can overlap the hidden tests: say so with its scores.")
     print(printable("\n".join(lines)))

@@ -1,0 +1,34 @@
+"""Opens the JSON files that say what a run or a study is."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from codecot.errors import InputError
+
+_Content = TypeVar("_Content", bound=BaseModel)
+
+
+def read_manifest(path: Path, content: type[_Content]) -> _Content:
+    """The defaults of `content` give the newest version that is understood, and the format's name if it has one."""
+    own = content.model_fields
+    try:
+        fields = json.loads(path.read_bytes())
+        if "format" in own and fields["format"] != own["format"].default:
+            kind = own["format"].default.removeprefix("codecot-")
+            raise InputError(f"{path} is not from a {kind} of codecot. Use another folder.")
+        if float(fields["version"]) > own["version"].default:
+            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
+        return content.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(str(path), error) from None
+
+
+def damaged(where: str, error: Exception) -> InputError:
+    cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+    if isinstance(error, ValidationError):
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+    return InputError(f"{where} is damaged ({cause}). Run again into a new folder; stored replies cost nothing.")
