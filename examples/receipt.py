@@ -1,6 +1,14 @@
 """The last line of a shop's receipt."""
 
 
+def total_cents(items: list[tuple[int, int]]) -> int:
+    """Each item is (price, quantity). Return the sum of price times quantity.
+    >>> total_cents([(250, 2), (100, 1)])
+    600
+    """
+    raise NotImplementedError
+
+
 def format_price(cents: int) -> str:
     """Return an amount of cents as dollars, with a dollar sign and two decimals.
     >>> format_price(1205)
@@ -8,13 +16,5 @@ def format_price(cents: int) -> str:
     """
 
 
-def mask_card(number: str) -> str:
-    """Return four stars followed by the last four digits of a card number.
-    >>> mask_card("12345678")
-    '****5678'
-    """
-    raise NotImplementedError
-
-
-def payment_line(cents: int, card: str) -> str:
-    return f"Paid {format_price(cents)} with {mask_card(card)}"
+def total_line(items: list[tuple[int, int]]) -> str:
+    return f"Total: {format_price(total_cents(items))}"

@@ -1,6 +1,14 @@
 """These fail until the stubs are filled: codecot solve examples/receipt.py --tests examples/test_receipt.py"""
 
-from receipt import format_price, mask_card, payment_line
+from receipt import format_price, total_cents, total_line
+
+
+def test_total_counts_quantities():
+    assert total_cents([(199, 3), (50, 0), (5, 1)]) == 602
+
+
+def test_total_of_nothing():
+    assert total_cents([]) == 0
 
 
 def test_price_has_two_decimals():
@@ -11,13 +19,5 @@ def test_price_under_a_dollar():
     assert format_price(7) == "$0.07"
 
 
-def test_mask_shows_only_the_end():
-    assert mask_card("4000123412349876") == "****9876"
-
-
-def test_mask_of_four_digits_still_has_its_stars():
-    assert mask_card("9876") == "****9876"
-
-
-def test_payment_line():
-    assert payment_line(1999, "55554444") == "Paid $19.99 with ****4444"
+def test_total_line():
+    assert total_line([(999, 2), (1, 1)]) == "Total: $19.99"
