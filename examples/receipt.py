@@ -9,12 +9,13 @@ def total_cents(items: list[tuple[int, int]]) -> int:
     raise NotImplementedError
 
 
-def format_price(cents: int) -> str:
-    """Return an amount of cents as dollars, with a dollar sign and two decimals.
-    >>> format_price(1205)
-    '$12.05'
+def delivery_cents(total: int) -> int:
+    """Delivery is free if the total is 5000 or more. Otherwise it costs 499.
+    >>> delivery_cents(1200)
+    499
     """
 
 
 def total_line(items: list[tuple[int, int]]) -> str:
-    return f"Total: {format_price(total_cents(items))}"
+    total = total_cents(items)
+    return f"Total: ${(total + delivery_cents(total)) / 100:.2f}"

@@ -256,10 +256,10 @@ def test_a_task_in_words_needs_no_file(cli, saying):
 
 def test_the_example_takes_one_request_a_stub(cli, saying):
     drafts = {
-        "format_price": 'def format_price(cents):\n    return f"${cents / 100:.2f}"',
+        "delivery_cents": "def delivery_cents(total):\n    return 0 if total >= 5000 else 499",
         "total_cents": "def total_cents(items):\n    return sum(price * count for price, count in items)",
     }
     model = saying(drafts)
     done = cli("solve", EXAMPLES / "receipt.py", "--tests", EXAMPLES / "test_receipt.py", *model.flags)
     assert (done.code, model.purposes()) == (0, ["draft", "draft"])
-    assert "format_price: passed 3 of 3 user tests, 1 of 1 docstring example" in done.err
+    assert "delivery_cents: passed 3 of 3 user tests, 1 of 1 docstring example" in done.err
