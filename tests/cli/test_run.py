@@ -178,6 +178,17 @@ def test_an_export_replays_without_the_model(run, cli, scripted, tmp_path):
     assert run(*server.flags, "--max-tokens", "99", "--store", tmp_path / "new", out="imported").code == 0
 
 
+def test_an_export_without_prompts_replays_and_imports(run, cli, scripted, tmp_path):
+    run(*scripted().flags)
+    bare, again = tmp_path / "bare.jsonl", tmp_path / "again.jsonl"
+    cli("store", "export", bare, "--no-prompts")
+    assert "Add 1 to x" not in bare.read_text()
+    assert figures(run("--replay", bare, out="replayed"), "passed") == [4]
+    cli("store", "import", bare, "--store", tmp_path / "new")
+    cli("store", "export", again, "--store", tmp_path / "new")
+    assert again.read_text() == bare.read_text()
+
+
 def test_a_replay_runs_the_code_again_and_explains_a_miss_by_python(run, cli, scripted, tmp_path):
     run(*scripted().flags, "--steps", "0")
     export = tmp_path / "replies.jsonl"

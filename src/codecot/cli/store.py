@@ -34,6 +34,7 @@ def export(
         list[Path] | None, typer.Option("--from", help="Only the replies of the runs in this folder. Repeatable.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="Only this model's replies.")] = None,
+    prompts: Annotated[bool, typer.Option(help="Include the prompts. A replay does not need them.")] = True,
     store: StoreFolder = None,
 ) -> None:
     """Write replies to one file for --replay. It holds the prompts too, so use --from to share only a study."""
@@ -55,7 +56,7 @@ def export(
             len(keys) - len(held),
             len(keys),
         )
-    write_export(file, entries)
+    write_export(file, entries if prompts else [entry.model_copy(update={"request": None}) for entry in entries])
     print(f"Wrote {len(entries):,} replies to {file}")
 
 

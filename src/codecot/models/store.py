@@ -48,7 +48,7 @@ class Entry(Record):
     key: str
     source: Source
     python: str
-    request: Request
+    request: Request | None  # None where an export left the prompts out
     reply: Reply
 
 
@@ -82,7 +82,13 @@ class ReplyStore:
     def add(self, entries: Iterable[Entry]) -> int:
         """Takes in replies that were paid for elsewhere. Returns how many were new."""
         rows = [
-            (e.key, e.reply.model_dump_json(), e.source.model_dump_json(), e.python, e.request.model_dump_json())
+            (
+                e.key,
+                e.reply.model_dump_json(),
+                e.source.model_dump_json(),
+                e.python,
+                e.request.model_dump_json() if e.request else "",
+            )
             for e in entries
         ]
         with self._database() as database, database:
@@ -110,7 +116,7 @@ class ReplyStore:
                     key=key,
                     source=Source.model_validate_json(source),
                     python=python,
-                    request=Request.model_validate_json(request),
+                    request=Request.model_validate_json(request) if request else None,
                     reply=Reply.model_validate_json(reply),
                 )
 
