@@ -94,11 +94,16 @@ def _reach(name: str | None, base_url: str | None) -> tuple[Source, Backend]:
     if name is None or name == "local" or name.startswith("local:"):
         from codecot.models.local import resolve_local
         from codecot.models.local_server import LocalServer
+        from codecot.models.server import Server
 
         if base_url:
             log.warning("The local model has a server of its own, so --base-url is not used.")
         weights = resolve_local(name or "local")
-        return Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING), LocalServer(weights)
+        source = Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING)
+        if engine_url := _variable("ENGINE_URL"):
+            _check_address(engine_url, "CODECOT_ENGINE_URL")
+            return source, Server("local", engine_url, _key("CODECOT_API_KEY"), "CODECOT_API_KEY")
+        return source, LocalServer(weights)
 
     provider, slash, served_name = name.partition("/")
     if not base_url and (provider == "openai" or not slash):
@@ -113,25 +118,29 @@ def _reach(name: str | None, base_url: str | None) -> tuple[Source, Backend]:
 
     from codecot.models.server import Server
 
-    _check_address(base_url)
+    _check_address(base_url, "--base-url (CODECOT_BASE_URL)")
     served_name = served_name if served_name and provider in _SERVER_PREFIXES else name
     variable = "CODECOT_API_KEY" if _variable("API_KEY") else "OPENAI_API_KEY"
+    identity = f"{served_name} at {public_address(base_url)}"
+    source = Source(name=name, identity=identity, sampling=_hosted_sampling(name))
+    return source, Server(served_name, base_url, _key(variable), variable)
+
+
+def _key(variable: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"{variable} holds a character that no key has. Copy the key again.")
-    identity = f"{served_name} at {public_address(base_url)}"
-    source = Source(name=name, identity=identity, sampling=_hosted_sampling(name))
-    return source, Server(served_name, base_url, key, variable)
+    return key
 
 
-def _check_address(base_url: str) -> None:
+def _check_address(base_url: str, setting: str) -> None:
     try:
         parts = urlsplit(base_url)
         usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         usable = False
     if not usable or not base_url.isprintable() or " " in base_url:
-        raise InputError("--base-url (CODECOT_BASE_URL) is not a web address. It looks like http://localhost:8000/v1")
+        raise InputError(f"{setting} is not a web address. It looks like http://localhost:8000/v1")
 
 
 def _hosted_sampling(name: str) -> Sampling:
