@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from network import PAGE, Network
 
@@ -26,7 +25,7 @@ class Pages:
             if len(wanted) < PAGE or wanted not in known:
                 break
             taken.append(self._use(known[wanted]))
-        shared, source = max(((len(commonprefix([own, wanted])), page) for own, page in known.items()), default=(0, 0))
+        shared, source = max(((_common_start(own, wanted), page) for own, page in known.items()), default=(0, 0))
         if shared:
             taken.append(self.fresh())
             self._network.copy_page(source, taken[-1])
@@ -57,3 +56,8 @@ class Pages:
         self._idle.pop(page, None)
         self._users[page] += 1
         return page
+
+
+def _common_start(one: Tokens, other: Tokens) -> int:
+    pairs = list(zip(one, other, strict=False))
+    return next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))

@@ -248,3 +248,11 @@ def test_an_overflow_that_only_the_server_sees(rewrite):
 def test_bad_input_is_refused_before_anything_is_spent(rewrite, flags, problem):
     done = rewrite(well, *flags)
     assert (done.code, done.asked) == (2, []) and problem in done.err
+
+
+@pytest.mark.parametrize("flags", [["--write"], ["--out", "kept.py"]])
+def test_a_read_only_file_is_refused_before_any_request(rewrite, flags):
+    Path("kept.py").touch(0o444)
+    FILE.chmod(0o444)
+    done = rewrite(well, *GOAL, *flags)
+    assert (done.code, done.asked) == (2, []) and "is read-only" in done.err

@@ -263,3 +263,16 @@ def test_the_example_takes_one_request_a_stub(cli, saying):
     done = cli("solve", EXAMPLES / "receipt.py", "--tests", EXAMPLES / "test_receipt.py", *model.flags)
     assert (done.code, model.purposes()) == (0, ["draft", "draft"])
     assert "delivery_cents: passed 3 of 3 user tests, 1 of 1 docstring example" in done.err
+
+
+def test_a_read_only_file_is_refused_before_any_request(cli, saying):
+    model = saying()
+    save("m.py", STUB).chmod(0o444)
+    done = cli("solve", "m.py", "--write", *model.flags)
+    assert (done.code, model.asked) == (2, []) and "m.py is read-only" in done.err
+
+
+def test_a_task_with_a_wrong_interpreter_is_refused_before_any_request(cli, saying):
+    model = saying()
+    done = cli("solve", "--task", "Double a number", "--python", "no-such-python", *model.flags)
+    assert (done.code, model.asked) == (2, []) and "no-such-python" in done.err

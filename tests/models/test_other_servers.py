@@ -72,3 +72,19 @@ def test_a_key_that_a_provider_quotes_is_not_repeated(scripted, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_KEY", "made-up-secret-1234")
     with pytest.raises(errors.RequestFailed, match=r"No access for \[key\]"):
         ask(codecot.connect("deepseek/scripted"))
+
+
+def test_replies_of_an_outside_engine_are_stored_as_those_of_the_weights(scripted, monkeypatch, tmp_path):
+    weights = tmp_path / "weights.gguf"
+    weights.write_bytes(b"GGUF" + bytes(64))  # our own engine could not start on these
+    server = scripted(lambda asked: "from outside", key="engine-key", models=("local",))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("CODECOT_API_KEY", "engine-key")
+    monkeypatch.setenv("CODECOT_ENGINE_URL", server.url)
+    assert ask(codecot.connect(f"local:{weights}")).reply == "from outside"
+    monkeypatch.delenv("CODECOT_ENGINE_URL")
+    assert ask(codecot.connect(f"local:{weights}")).reply == "from outside"
+    assert len(server.asked) == 1
+    monkeypatch.setenv("CODECOT_ENGINE_URL", "localhost:8000")
+    with pytest.raises(codecot.InputError, match="CODECOT_ENGINE_URL is not a web address"):
+        codecot.connect(f"local:{weights}")

@@ -27,4 +27,11 @@ def require_safe_to_write(outputs: list[Path | None], inputs: list[Path | None])
         nearest = next((folder for folder in Path(real).parents if folder.exists()), path)
         if path.is_dir() or not (path.exists() or (nearest.is_dir() and os.access(nearest, os.W_OK))):
             raise InputError(f"{path} cannot be written. Name a file in a folder that you may write to.")
+        require_not_read_only(path)
         taken.append(real)
+
+
+def require_not_read_only(path: Path | None) -> None:
+    """Replacing a file needs only its folder's permission, so the system would not object."""
+    if path and path.is_file() and not path.stat().st_mode & 0o222:
+        raise InputError(f"{path} is read-only. Make it writable (chmod u+w), or save the result elsewhere.")

@@ -10,7 +10,7 @@ import typer
 
 from codecot.cli.groups import with_groups
 from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
-from codecot.cli.output import print_code, require_safe_to_write
+from codecot.cli.output import print_code, require_not_read_only, require_safe_to_write
 from codecot.errors import CodeCoTError, InputError
 from codecot.files import write_atomically
 from codecot.terminal import printable
@@ -76,6 +76,8 @@ def rewrite(
     if plan_only and (compare or destination.write or destination.diff):
         raise InputError("--plan-only edits nothing, so leave out --write, --diff and --compare.")
     require_safe_to_write([destination.out, compare_out], inputs=[file, None if plan_only else plan_file])
+    if destination.write:
+        require_not_read_only(file)
     if plan and plan_only:
         _save_plan(plan, destination.out)
         return

@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import json
-import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +13,7 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster
 from codecot.errors import InputError
 from codecot.files import replacing
+from codecot.sandbox import usable_cpus
 from codecot.terminal import printable
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def score(
         if out and out.suffix == ".gz":
             results = stack.enter_context(gzip.GzipFile("", "wb", fileobj=results, mtime=0))
         remote = stack.enter_context(cluster(scheduler))
-        workers = workers or (remote.slots if remote else _cores())
+        workers = workers or (remote.slots if remote else usable_cpus())
         with contextlib.nullcontext(remote) if remote else _local_executor(workers) as executor:
             result = score_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
         if results is not None:
@@ -83,10 +83,6 @@ def _read_ks(options: list[str]) -> list[int]:
     if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
         raise InputError(f"--k takes whole numbers from 1 up, as in --k 1,10; not {' '.join(options)!r}.")
     return [int(word) for word in words]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

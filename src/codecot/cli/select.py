@@ -3,7 +3,6 @@
 import gzip
 import json
 import logging
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 
 from codecot.errors import InputError
 from codecot.files import replacing
+from codecot.sandbox import usable_cpus
 from codecot.terminal import printable
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def select(
     if out.is_file() and out.samefile(pool):
         raise InputError(f"--out {out} is the pool itself. Name another file.")
     console = Console(stderr=True)
-    threads = ThreadPoolExecutor(workers or os.cpu_count())
+    threads = ThreadPoolExecutor(workers or usable_cpus())
     # Opened first, so that a path that cannot be written costs no work.
     with replacing(out) as stream:
         try:

@@ -10,7 +10,7 @@ import typer
 
 from codecot.cli.groups import with_groups
 from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
-from codecot.cli.output import print_code, require_safe_to_write
+from codecot.cli.output import print_code, require_not_read_only, require_safe_to_write
 from codecot.errors import InputError
 from codecot.files import write_atomically
 
@@ -63,6 +63,8 @@ def solve(
     Exit code: 0 passed, 1 still failing or not finished, 2 bad input, 3 untested.
     """
     _check_arguments(file, task, functions or [], test_path, tests_out, changes_file=diff or write)
+    if write:
+        require_not_read_only(file)
 
     from codecot.pipeline.stubs.examiner import Examiner
     from codecot.pipeline.stubs.export import pytest_file
@@ -71,6 +73,7 @@ def solve(
     from codecot.pipeline.stubs.solver import Solver
     from codecot.pipeline.stubs.user_tests import read_test_file
     from codecot.pipeline.user_module import UserModule
+    from codecot.sandbox import Sandbox
 
     if not recipe_options.strategy and not recipe_options.cog:
         recipe_options = dataclasses.replace(recipe_options, strategy="guarded")
@@ -79,6 +82,9 @@ def solve(
     recipe = recipe_options.recipe()
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
+    if task and python:
+        with Sandbox(python=python) as sandbox:
+            sandbox.run_script("")  # a wrong interpreter is refused before the model is asked for a signature
     name = functions[0] if functions else None
     module = UserModule.read(file) if file else module_for(task or "", name, test_path, model)
     stubs = choose_stubs(module, functions or [])

@@ -14,6 +14,11 @@ _DEFAULT_LIMITS = Limits()
 _SECONDS_BEFORE_ANOTHER_SERVER = 0.3
 
 
+def usable_cpus() -> int:
+    """How many programs can run at once. Under `taskset` or a batch system that is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Sandbox:
     """Thread-safe, and safe to use after `os.fork()`. Servers start on demand and end with this process.
 
@@ -106,7 +111,7 @@ class Sandbox:
     def _take(self) -> Connection:
         with self._lock:
             # Starting a server costs as much as ten runs, and with one a core, a busy one is soon free.
-            if len(self._connections) > (os.cpu_count() or 1):
+            if len(self._connections) > usable_cpus():
                 self._lock.wait_for(lambda: self._idle, _SECONDS_BEFORE_ANOTHER_SERVER)
             while self._idle:
                 connection = self._idle.pop()

@@ -1,7 +1,6 @@
 """How far the model's own tests can be trusted. Made after a run, with what the pipeline was never shown."""
 
 import functools
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -12,7 +11,7 @@ from codecot.humaneval.datasets import Dataset
 from codecot.humaneval.grader import grade, grade_canonical
 from codecot.humaneval.problem import Problem
 from codecot.pipeline.selection import CASE_LIMITS
-from codecot.sandbox import shared_sandbox
+from codecot.sandbox import shared_sandbox, usable_cpus
 from codecot.solution import Record, Solution
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.statistics import interval, with_interval
@@ -104,7 +103,7 @@ def audit_tasks(run: Run, dataset: Dataset, executor: Executor | None = None) ->
     if dataset.sha256 != run.settings.dataset_sha256:
         raise InputError(f"{dataset.name} is not the data set that was run: its hash differs. Name it with --dataset.")
     problems, tasks = {problem.task.task_id: problem for problem in dataset.problems}, run.by_task()
-    with ThreadPoolExecutor(os.cpu_count()) as local:
+    with ThreadPoolExecutor(usable_cpus()) as local:
         audits = (executor or local).map(_audit_task, [problems[task_id] for task_id in tasks], tasks.values())
         return dict(zip(tasks, audits, strict=True))
 

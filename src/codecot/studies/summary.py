@@ -1,6 +1,5 @@
 """A run's figures, as data and in words."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -9,6 +8,7 @@ from codecot.humaneval.datasets import Dataset
 from codecot.humaneval.grader import grade_canonical
 from codecot.models.prices import describe
 from codecot.recipe import STRATEGIES, Recipe
+from codecot.sandbox import usable_cpus
 from codecot.solution import Cost, Exchange
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, with_interval
@@ -58,7 +58,7 @@ def find_broken_tasks(run: Run, dataset: Dataset, executor: Executor | None = No
         return {}  # whoever pressed Ctrl-C is not kept waiting
     unsolved = {task_id for task_id, score in run.task_scores().items() if score == 0}
     problems = [problem for problem in dataset.problems if problem.task.task_id in unsolved]
-    with ThreadPoolExecutor(os.cpu_count()) as local:
+    with ThreadPoolExecutor(usable_cpus()) as local:
         grades = zip(problems, (executor or local).map(grade_canonical, problems), strict=True)
         return {problem.task.task_id: own.message or own.status for problem, own in grades if own and not own.passed}
 

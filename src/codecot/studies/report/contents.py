@@ -1,7 +1,6 @@
 """Finds the runs in a folder, and judges them after the fact."""
 
 import logging
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from codecot.errors import CodeCoTError, InputError
 from codecot.humaneval.datasets import Dataset, load_dataset
 from codecot.humaneval.grader import grade
 from codecot.models.prices import describe
+from codecot.sandbox import usable_cpus
 from codecot.solution import Attempt, Cost
 from codecot.studies import run_folder, study
 from codecot.studies.audit import TaskAudit, audit_tasks
@@ -156,6 +156,6 @@ def _judge(entries: list[Entry], dataset: Dataset, verdicts: Verdicts) -> None:
     problems = {problem.task.task_id: problem for problem in dataset.problems}
     drafts = {entry.key_of(result, result.solution.attempts[0]) for entry in entries for result in entry.run.results}
     ungraded = list(drafts - verdicts.keys())
-    with ThreadPoolExecutor(os.cpu_count()) as executor:
+    with ThreadPoolExecutor(usable_cpus()) as executor:
         grades = executor.map(lambda key: grade(problems[key[1]], key[2]).passed, ungraded)
         verdicts.update(zip(ungraded, grades, strict=True))
