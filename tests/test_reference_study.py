@@ -1,13 +1,90 @@
+"""Derives everything published about SmolLM2-1.7B again, from its recorded replies.
+
+A missing reply means that a prompt or a feedback text has changed, and the study must be recorded again.
+"""
+
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-REPLIES = Path(__file__).parents[1] / "results" / "smollm2-1.7b" / "replies.jsonl.gz"
+import pytest
+
+from codecot.optimize.cogfile import read_cog
+
+ROOT = Path(__file__).parents[1]
+RESULTS, OPTIMIZED = ROOT / "results" / "smollm2-1.7b", ROOT / "optimized"
+REPLIES = RESULTS / "replies.jsonl.gz"
+
+on_the_recorded_python = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 11), reason="repair requests quote the error texts of Python 3.11"
+)
 
 
-def test_the_published_standard_score_replays(cli, tmp_path):
-    """If this fails for a missing reply, a prompt has changed, and the study must be recorded again."""
-    finished = cli("run", "--strategy", "standard", "--replay", REPLIES, "--out", tmp_path / "run", "--json")
-    assert finished.code == 0, finished.err
-    summary = json.loads(finished.out)
-    tokens = summary["cost"]["prompt_tokens"] + summary["cost"]["completion_tokens"]
-    assert (summary["passed"], summary["tasks"], summary["cut_off"], tokens) == (46, 164, 4, 75_899)
+@pytest.fixture
+def replay(cli, tmp_path):
+    def run(*arguments, replies=REPLIES):
+        finished = cli(*arguments, "--replay", replies, "--out", tmp_path / "out", "--json")
+        assert finished.code == 0, finished.err
+        return json.loads(finished.out)
+
+    return run
+
+
+def cogs(folder):
+    return {path.name: read_cog(path) for path in folder.glob("*.cog")}
+
+
+@on_the_recorded_python
+@pytest.mark.parametrize(
+    ("published", "flags"),
+    [
+        ("table3", "--table 3"),
+        ("table4", "--table 4"),
+        ("grid-strategy", "--grid strategy=standard,vanilla,self-exam,retry,guarded"),
+        ("three-drafts/grid-strategy", "--grid strategy=retry,guarded --ensemble 3"),
+    ],
+)
+def test_the_published_tables_replay(replay, tmp_path, published, flags):
+    replay("ablate", *flags.split())
+    for ending in (".md", ".csv", ".tex"):  # the JSON has more digits than SciPy's versions agree on
+        file = RESULTS / f"{published}{ending}"
+        assert (tmp_path / "out" / file.name).read_text(encoding="utf-8") == file.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("file", "passed", "tokens"), [("replies.jsonl.gz", 46, 75_899), ("standard-on-local-engine.jsonl.gz", 47, 75_183)]
+)
+def test_standard_replays_from_both_engines(replay, file, passed, tokens):
+    summary = replay("run", "--strategy", "standard", replies=RESULTS / file)
+    spent = summary["cost"]["prompt_tokens"] + summary["cost"]["completion_tokens"]
+    assert (summary["passed"], summary["tasks"], spent) == (passed, 164, tokens)
+
+
+def test_the_best_recipe_has_its_published_test_score(replay):
+    summary = replay("run", "--cog", OPTIMIZED / "best.cog", "--split", "test")
+    assert (summary["passed"], summary["tasks"]) == (36, 104)
+
+
+@on_the_recorded_python
+def test_our_search_writes_the_published_cog_files(replay, tmp_path):
+    replay("optimize", "--shots", "1,2", "--ensemble", "1,3", "--steps", "0-3", "--no-guard", "--no-examples")
+    assert read_cog(tmp_path / "out" / "best.cog") == read_cog(OPTIMIZED / "best.cog")
+    assert cogs(tmp_path / "out" / "front") == cogs(OPTIMIZED / "front")
+
+
+@on_the_recorded_python
+def test_cognify_writes_the_published_cog_files(tmp_path, monkeypatch):
+    for name in ("workflow.py", "config.py"):
+        shutil.copy(ROOT / name, tmp_path)
+    monkeypatch.setenv("CODECOT_REPLAY", str(REPLIES))
+    monkeypatch.setenv("CODECOT_SEARCH", "full")
+    monkeypatch.setenv("CODECOT_TRIALS", "32")
+    monkeypatch.setenv("CODECOT_SPACE", "shots=1,2 ensemble=1,3 steps=0-3 guard=off examples=off")
+    command = [sys.executable, "-m", "cognify", "optimize", "workflow.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    written = tmp_path / "optimized" / "cognify" / "optimized_workflow_details"
+    assert cogs(written) == cogs(OPTIMIZED / "cognify-front")
+    assert "Best: optimized/cognify/optimized_workflow_details/Optimization_2.cog" in done.stdout

@@ -133,7 +133,8 @@ def _write(findings: Findings) -> None:
 def _outcome(trial: Trial, plan: Plan) -> str:
     how = f"{spell_cost(trial.cost, plan.unit)} a task" if trial.finished else f"dropped, {trial.ending}"
     name = f"{trial.entrant.model} " if len(plan.models) > 1 else ""
-    return f"{name}{trial.entrant.recipe}: {trial.passed}/{len(trial.marks)}, {how}; {len(trial.replies)} new requests"
+    asked = f"{len(trial.replies)} new request{'s' * (len(trial.replies) != 1)}"
+    return f"{name}{trial.entrant.recipe}: {trial.passed}/{len(trial.marks)}, {how}; {asked}"
 
 
 def _why_not(trial: Trial) -> str:
