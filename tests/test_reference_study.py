@@ -3,7 +3,9 @@
 A missing reply means that a prompt or a feedback text has changed, and the study must be recorded again.
 """
 
+import csv
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -17,8 +19,10 @@ ROOT = Path(__file__).parents[1]
 RESULTS, OPTIMIZED = ROOT / "results" / "smollm2-1.7b", ROOT / "optimized"
 REPLIES = RESULTS / "replies.jsonl.gz"
 
-on_the_recorded_python = pytest.mark.skipif(
-    sys.version_info[:2] != (3, 11), reason="repair requests quote the error texts of Python 3.11"
+PUBLISHED_ON = "3.11.7"
+
+on_a_recorded_python = pytest.mark.skipif(
+    sys.version_info >= (3, 15), reason="repair requests quote error texts, recorded for Python 3.11 to 3.14"
 )
 
 
@@ -32,11 +36,16 @@ def replay(cli, tmp_path):
     return run
 
 
+def pass_counts(table):
+    with table.with_suffix(".csv").open(encoding="utf-8", newline="") as rows:
+        return {row["cell"]: int(row["passed"]) for row in csv.DictReader(rows)}
+
+
 def cogs(folder):
     return {path.name: read_cog(path) for path in folder.glob("*.cog")}
 
 
-@on_the_recorded_python
+@on_a_recorded_python
 @pytest.mark.parametrize(
     ("published", "flags"),
     [
@@ -48,9 +57,13 @@ def cogs(folder):
 )
 def test_the_published_tables_replay(replay, tmp_path, published, flags):
     replay("ablate", *flags.split())
-    for ending in (".md", ".csv", ".tex"):  # the JSON has more digits than SciPy's versions agree on
-        file = RESULTS / f"{published}{ending}"
-        assert (tmp_path / "out" / file.name).read_text(encoding="utf-8") == file.read_text(encoding="utf-8")
+    theirs = RESULTS / published
+    ours = tmp_path / "out" / theirs.name
+    # One task's draft calls `int.is_integer`, which came with Python 3.12.
+    assert pass_counts(ours) == pytest.approx(pass_counts(theirs), abs=0 if sys.version_info < (3, 12) else 1)
+    if platform.python_version() == PUBLISHED_ON:
+        for ending in (".md", ".csv", ".tex"):  # the JSON has more digits than SciPy's versions agree on
+            assert ours.with_suffix(ending).read_bytes() == theirs.with_suffix(ending).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -67,14 +80,14 @@ def test_the_best_recipe_has_its_published_test_score(replay):
     assert (summary["passed"], summary["tasks"]) == (36, 104)
 
 
-@on_the_recorded_python
+@on_a_recorded_python
 def test_our_search_writes_the_published_cog_files(replay, tmp_path):
     replay("optimize", "--shots", "1,2", "--ensemble", "1,3", "--steps", "0-3", "--no-guard", "--no-examples")
     assert read_cog(tmp_path / "out" / "best.cog") == read_cog(OPTIMIZED / "best.cog")
     assert cogs(tmp_path / "out" / "front") == cogs(OPTIMIZED / "front")
 
 
-@on_the_recorded_python
+@on_a_recorded_python
 def test_cognify_writes_the_published_cog_files(tmp_path, monkeypatch):
     for name in ("workflow.py", "config.py"):
         shutil.copy(ROOT / name, tmp_path)

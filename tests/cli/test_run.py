@@ -198,7 +198,9 @@ def test_a_replay_runs_the_code_again_and_explains_a_miss_by_python(run, cli, sc
         row["python"], row["reply"]["text"] = "3.99.0", row["reply"]["text"].replace(" + 1\n```", "\n```")
     export.write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert figures(run("--replay", export, "--steps", "0"), "passed") == [6]
-    assert "recorded on Python 3.99.0" in run("--replay", export, out="more").err
+    missed = run("--replay", export, out="more").err
+    assert "recorded on Python 3.99.0" in missed
+    assert "uv run --python 3.99.0" in missed
 
 
 @pytest.mark.parametrize(

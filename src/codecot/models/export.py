@@ -70,10 +70,11 @@ class Replay:
             f"{self.path} has no reply for a request of this run. "
             "Use the recipe, tasks and sampling that it was recorded with, or leave out --replay."
         )
-        if self._pythons != [platform.python_version()]:
+        if platform.python_version() not in self._pythons:
             message += (
-                f" It was recorded on Python {' and '.join(self._pythons)} and this is {platform.python_version()}: "
-                "repair requests quote error texts, which differ between versions."
+                f" It was recorded on Python {', '.join(self._pythons)} and this is {platform.python_version()}: "
+                "repair requests quote error texts, which differ between versions. "
+                f"Try `uv run --python {self._pythons[-1]}`."
             )
         raise MissingReply(message)
 
