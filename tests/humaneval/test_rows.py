@@ -63,7 +63,7 @@ def test_no_rows(read, content):
         ('[\n{"a": 1},\n{\n"a": x}]', "line 3: .* on line 4"),
         ('[\n{"a": 1},\n', "line 3: the file ends before"),
         (b'{}\n{"a": "\xe9"}', "line 2: the text is not valid UTF-8"),
-        ('{}\n{"a": ' + "[" * 50_000, "line 2: the row is nested too deeply"),
+        ('{}\n{"a": ' + "[" * 500_000, "line 2: the row is nested too deeply"),
         (LINES.encode("utf-16")[:-1], "cut short"),
         (gzip.compress(LINES.encode())[:-12], "gzip data is cut short"),
         (b"PAR1\0\0", "a Parquet file"),

@@ -81,7 +81,10 @@ def test_the_environment_is_clean(monkeypatch):
         "open(f'/proc/{pid}/environ').read()",
         "open(f'/proc/{pid}/cmdline').read()",
         "os.kill(pid, 9)",
-        "os.pidfd_open(pid)",
+        pytest.param(
+            "os.pidfd_open(pid)",
+            marks=pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this Python was built without it"),
+        ),
         "os.setpriority(os.PRIO_PROCESS, pid, 19)",
         "import resource; resource.prlimit(pid, resource.RLIMIT_CPU, (0, 0))",
         "import fcntl; fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, pid)",

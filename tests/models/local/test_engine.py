@@ -24,7 +24,7 @@ ONE_THREAD = Tuning(threads=1)  # tests share their cores with each other
 
 # Starts the engine from a thread that ends, lets a fork use it and exit, and then waits to be told how to die.
 PARENT = """
-import dataclasses, json, os, signal, sys
+import dataclasses, json, os, select, signal, sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from codecot.models.local import LocalModel, start_engine
@@ -37,7 +37,8 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
 print(json.dumps(dataclasses.asdict(engine)), flush=True)
-sys.stdin.read()
+while not select.select([sys.stdin], [], [], 0.05)[0]:  # a blocking read would miss a signal that came just before it
+    pass
 """
 
 
