@@ -13,11 +13,14 @@ PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 def reference():
     commands = dict(_leaves("codecot", typer.main.get_command(build_app())))
     uses = Counter(_row(parameter) for command in commands.values() for parameter in command.params)
+    usual = {}  # a flag's commonest meaning is the shared one
+    for row, _ in uses.most_common():
+        usual.setdefault(row.split(" | ")[0], row)
     shared, sections = {}, []
     for name, command in commands.items():
         rows, borrowed = [], []
         for parameter in command.params:
-            if parameter.rich_help_panel and uses[_row(parameter)] > 1:
+            if parameter.rich_help_panel and uses[_row(parameter)] > 1 and _row(parameter) in usual.values():
                 shared[_row(parameter)] = parameter.rich_help_panel
                 borrowed.append(f"`{parameter.opts[0]}`")
             else:
