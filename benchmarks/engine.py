@@ -4,12 +4,14 @@
     uv run python benchmarks/engine.py --model local --tasks 6 --variants no-speculation 4-slots
 
 A task is a draft, its tests and one repair, with the product's prompts, on HumanEval's train split. Every draft is
-repaired, on the same feedback, so that the variants do the same work. Run it on an otherwise idle machine.
+repaired, on the same feedback, so that the variants do the same work. A shared machine's speed drifts by more than most
+variants differ, so they take turns, task by task. All their engines are in memory at once.
 """
 
 import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import openai
@@ -84,33 +86,58 @@ def solve(task, model):
     return draft.exchange, tests.exchange, repair.exchange
 
 
-def measure(weights, variant, problems):
-    """Tasks a minute, and the table's other columns. Loading the model is not timed; filling its cache is."""
-    with private_engine(weights, variant.tuning) as engine, ThreadPoolExecutor(engine.slots) as pool:
-        meter = Meter(engine, variant)
-        model = Model(Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING), meter)
+class Contender:
+    """One variant's engine, and what it has done so far. Loading the model is not timed; filling its cache is."""
+
+    def __init__(self, weights, variant, engine):
+        self.slots = engine.slots
+        self.meter = Meter(engine, variant)
+        self.model = Model(Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING), self.meter)
+        self.solved = []
+        self.seconds = 0.0
+
+    def take_turn(self, problems):
         started = time.perf_counter()
-        solved = list(pool.map(lambda problem: solve(problem.task, model), problems))
-        minutes = (time.perf_counter() - started) / 60
+        with ThreadPoolExecutor(self.slots) as pool:
+            self.solved += pool.map(lambda problem: solve(problem.task, self.model), problems)
+        self.seconds += time.perf_counter() - started
 
-    def total(name, timings=None):
-        return sum(timing[name] for timing in timings or meter.timings.values())
+    def columns(self, problems, default):
+        def total(name, timings=None):
+            return sum(timing[name] for timing in timings or self.meter.timings.values())
 
-    repairs = [meter.timings[repair.messages[-1].content] for _, _, repair in solved]
-    passed = sum(
-        grade(problem, read_code(draft.reply, problem.task.prompt, problem.task.entry_point).completion).passed
-        for problem, (draft, _, _) in zip(problems, solved, strict=True)
-    )
-    return len(problems) / minutes, {
-        "Tokens read": total("prompt_n"),
-        "From cache": total("cache_n"),
-        "Written": total("predicted_n"),
-        "Read/s": f"{1000 * total('prompt_n') / total('prompt_ms'):.1f}",
-        "Written/s": f"{1000 * total('predicted_n') / total('predicted_ms'):.1f}",
-        "Written/s, repairs": f"{1000 * total('predicted_n', repairs) / total('predicted_ms', repairs):.1f}",
-        "Cut off": sum(exchange.cut_off for exchanges in solved for exchange in exchanges),
-        "Drafts passed": passed,
-    }
+        repairs = [self.meter.timings[repair.messages[-1].content] for _, _, repair in self.solved]
+        passed = sum(
+            grade(problem, read_code(draft.reply, problem.task.prompt, problem.task.entry_point).completion).passed
+            for problem, (draft, _, _) in zip(problems, self.solved, strict=True)
+        )
+        return {
+            "Tasks a minute": f"{60 * len(problems) / self.seconds:.2f}",
+            "Against default": f"{default.seconds / self.seconds:.2f}",
+            "Tokens read": total("prompt_n"),
+            "From cache": total("cache_n"),
+            "Written": total("predicted_n"),
+            "Read/s": f"{1000 * total('prompt_n') / total('prompt_ms'):.1f}",
+            "Written/s": f"{1000 * total('predicted_n') / total('predicted_ms'):.1f}",
+            "Written/s, repairs": f"{1000 * total('predicted_n', repairs) / total('predicted_ms', repairs):.1f}",
+            "Cut off": sum(exchange.cut_off for exchanges in self.solved for exchange in exchanges),
+            "Drafts passed": passed,
+        }
+
+
+def race(weights, names, problems):
+    with ExitStack() as engines:
+        contenders = {}
+        for name in names:
+            engine = engines.enter_context(private_engine(weights, VARIANTS[name].tuning))
+            contenders[name] = Contender(weights, VARIANTS[name], engine)
+        order = list(contenders.values())
+        turn = max(contender.slots for contender in order)  # enough tasks to fill every slot
+        for start in range(0, len(problems), turn):
+            for contender in order:
+                contender.take_turn(problems[start : start + turn])
+            order.reverse()  # so that a steady drift favours none
+    return contenders
 
 
 def main():
@@ -123,15 +150,12 @@ def main():
     problems = load_dataset().split("train")[: options.tasks]
 
     print(f"{weights.name}, {len(problems)} tasks, {available_cores()} cores\n")
-    default_rate = None
-    for name in dict.fromkeys(["default", *options.variants]):
-        rate, columns = measure(weights, VARIANTS[name], problems)
-        if default_rate is None:
-            default_rate = rate
-            print("| Variant | Tasks a minute | Against default |", " | ".join(columns), "|")
-            print("|---" + "|--:" * (len(columns) + 2) + "|")
-        cells = [name, f"{rate:.2f}", f"{rate / default_rate:.2f}", *map(str, columns.values())]
-        print("|", " | ".join(cells), "|", flush=True)
+    contenders = race(weights, dict.fromkeys(["default", *options.variants]), problems)
+    rows = {name: contender.columns(problems, contenders["default"]) for name, contender in contenders.items()}
+    print("| Variant |", " | ".join(rows["default"]), "|")
+    print("|---" + "|--:" * len(rows["default"]) + "|")
+    for name, row in rows.items():
+        print("|", " | ".join([name, *map(str, row.values())]), "|")
 
 
 if __name__ == "__main__":
