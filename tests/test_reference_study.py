@@ -67,12 +67,13 @@ def test_the_published_tables_replay(replay, tmp_path, published, flags):
 
 
 @pytest.mark.parametrize(
-    ("file", "passed", "tokens"), [("replies.jsonl.gz", 46, 75_899), ("standard-on-local-engine.jsonl.gz", 47, 75_183)]
+    ("file", "passed", "cut_off", "tokens"),
+    [("replies.jsonl.gz", 46, 4, 75_899), ("standard-on-local-engine.jsonl.gz", 47, 3, 75_183)],
 )
-def test_standard_replays_from_both_engines(replay, file, passed, tokens):
+def test_standard_replays_from_both_engines(replay, file, passed, cut_off, tokens):
     summary = replay("run", "--strategy", "standard", replies=RESULTS / file)
     spent = summary["cost"]["prompt_tokens"] + summary["cost"]["completion_tokens"]
-    assert (summary["passed"], summary["tasks"], spent) == (passed, 164, tokens)
+    assert (summary["passed"], summary["tasks"], summary["cut_off"], spent) == (passed, 164, cut_off, tokens)
 
 
 def test_the_best_recipe_has_its_published_test_score(replay):
