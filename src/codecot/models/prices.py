@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from codecot.errors import InputError
 from codecot.solution import Cost
+from codecot.wording import counted
 
 
 class Price(NamedTuple):
@@ -32,7 +33,7 @@ def priced(cost: Cost, price: Price | None) -> Cost:
 
 def describe(cost: Cost) -> str:
     """For example `12 requests, 4,310 tokens, $0.0021`."""
-    text = f"{cost.requests:,} request{'' if cost.requests == 1 else 's'}, {cost.tokens:,} tokens"
+    text = f"{counted(cost.requests, 'request')}, {cost.tokens:,} tokens"
     return text if cost.dollars is None else f"{text}, ${cost.dollars:,.4f}"
 
 

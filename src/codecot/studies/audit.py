@@ -15,6 +15,7 @@ from codecot.sandbox import shared_sandbox, usable_cpus
 from codecot.solution import Record, Solution
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.statistics import interval, with_interval
+from codecot.wording import counted
 
 
 class Share(Record):
@@ -61,7 +62,7 @@ class Audit(Record):
         }
 
     def left_out_in_words(self) -> str:
-        parts = [f"{count:,} task{'' if count == 1 else 's'} {reason}" for reason, count in self.left_out.items()]
+        parts = [f"{counted(count, 'task')} {reason}" for reason, count in self.left_out.items()]
         if self.slow_tests:
             parts.append(f"{self.slow_tests:,} of the tests, on which the canonical solution ran out of time")
         return f"Left out: {'; '.join(parts)}." if parts else ""

@@ -9,6 +9,7 @@ from codecot.errors import InputError
 from codecot.solution import Cost, Record
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, paired_interval, paired_test, with_interval
+from codecot.wording import counted
 
 _SIGNIFICANCE = 0.05
 _MOST_NAMES = 12
@@ -102,7 +103,7 @@ class Comparison(Record):
         return f"{verdict}: {p} by the {self.test}."
 
     def pairing_in_words(self) -> str:
-        text = f"Paired on the {self.tasks:,} task{'' if self.tasks == 1 else 's'} that both answered."
+        text = f"Paired on the {counted(self.tasks, 'task')} that both answered."
         if self.before.left_out or self.after.left_out:
             text += f" Left out: {self.before.left_out:,} answered only before, {self.after.left_out:,} only after."
         return text

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.solution import Record
+from codecot.wording import counted
 
 TABLE_2_SAMPLES = 10
 
@@ -40,11 +41,11 @@ def paper_table(number: int, samples: int | None = None) -> Experiment:
         recipes = {"Standard": standard, "Vanilla": vanilla, "Self-exam": self_exam}
     elif number == 3:
         title, pairs = "self-exam steps", _against_first(6)
-        recipes = {_counted(steps, "step"): self_exam.changed(steps=steps) for steps in range(6)}
+        recipes = {counted(steps, "step"): self_exam.changed(steps=steps) for steps in range(6)}
     else:
         title, pairs = "worked examples", [(0, 1), (2, 3), (0, 2), (1, 3)]
         recipes = {
-            f"{name}, {_counted(shots, 'example')}": recipe.changed(shots=shots)
+            f"{name}, {counted(shots, 'example')}": recipe.changed(shots=shots)
             for name, recipe in (("Vanilla", vanilla), ("Self-exam", self_exam))
             for shots in (1, 2)
         }
@@ -69,7 +70,3 @@ def free_grid(axes: Sequence[str], cells: list[Cell], samples: int | None = None
 
 def _against_first(cells: int) -> list[tuple[int, int]]:
     return [(0, other) for other in range(1, cells)]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

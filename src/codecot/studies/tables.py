@@ -13,6 +13,7 @@ from codecot.studies.figures import comparisons_of, ks_of, score_of
 from codecot.studies.results import Run
 from codecot.studies.study import Plan, Study
 from codecot.studies.summary import count_poor_replies, distinct_exchanges, poor_replies_in_words
+from codecot.wording import counted
 
 _NOTHING = "-"
 
@@ -99,7 +100,7 @@ def _score_notes(study: Study, experiment: Experiment) -> list[str]:
             "as wrong. Run the same command again to finish."
         )
     models = " and ".join(model.name for model in plan.models)
-    tasks = f"{len(plan.task_ids):,} task{'' if len(plan.task_ids) == 1 else 's'} of {plan.dataset_label}"
+    tasks = f"{counted(len(plan.task_ids), 'task')} of {plan.dataset_label}"
     notes.append(f"Percent, with the 95% interval, on {tasks} with {models}.")
     temperature = " and ".join(dict.fromkeys(f"{model.sampling.temperature:g}" for model in plan.models))
     if experiment.samples > 1:

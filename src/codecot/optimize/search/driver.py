@@ -24,6 +24,7 @@ from codecot.optimize.search.trial import Entrant, Sheet, Trial
 from codecot.recipe import STRATEGIES
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.run_folder import run_into
+from codecot.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +134,7 @@ def _write(findings: Findings) -> None:
 def _outcome(trial: Trial, plan: Plan) -> str:
     how = f"{spell_cost(trial.cost, plan.unit)} a task" if trial.finished else f"dropped, {trial.ending}"
     name = f"{trial.entrant.model} " if len(plan.models) > 1 else ""
-    asked = f"{len(trial.replies)} new request{'s' * (len(trial.replies) != 1)}"
+    asked = counted(len(trial.replies), "new request")
     return f"{name}{trial.entrant.recipe}: {trial.passed}/{len(trial.marks)}, {how}; {asked}"
 
 

@@ -16,6 +16,7 @@ from codecot.studies.report.packing import pack
 from codecot.studies.summary import caveats
 from codecot.studies.tables import tables_of
 from codecot.terminal import printable
+from codecot.wording import counted
 
 
 class Standing(NamedTuple):
@@ -71,7 +72,7 @@ def _subtitle(entries: list[Entry]) -> str:
     models = ", ".join(dict.fromkeys(each.model.name for each in settings))
     datasets = ", ".join(dict.fromkeys(each.dataset for each in settings))
     runs = f" · {len(entries)} runs" if len(entries) > 1 else ""
-    return f"{models} · {tasks:,} task{'' if tasks == 1 else 's'} of {datasets}{runs}"
+    return f"{models} · {counted(tasks, 'task')} of {datasets}{runs}"
 
 
 def _on_the_same_tasks(entries: list[Entry]) -> list[list[Entry]]:
