@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cognify
 
-from codecot.humaneval.grader import grade
+from codecot.evaluation.grader import grade
 from codecot.optimize.cognify_bridge import Plan, create_search
 from codecot.optimize.space import FULL_SPACE
 

@@ -17,15 +17,15 @@ from dataclasses import dataclass, field
 import openai
 
 from codecot import Draft, Refine, TestWriter
-from codecot.humaneval.datasets import load_dataset
-from codecot.humaneval.grader import grade
+from codecot.evaluation.datasets import load_dataset
+from codecot.evaluation.grader import grade
 from codecot.models.connect import LOCAL_SAMPLING
 from codecot.models.local import resolve_local
 from codecot.models.local.engine import private_engine
 from codecot.models.local.tuning import Tuning, available_cores
 from codecot.models.model import Model
 from codecot.models.request import Reply, Source
-from codecot.replies.code import read_code
+from codecot.parsing.code import read_code
 
 FEEDBACK = "It returns a wrong result for one of the tests."
 

@@ -18,8 +18,8 @@ from statistics import fmean
 
 from search_world import ScriptedModel, World, write_toy_dataset
 
-from codecot.humaneval.datasets import load_dataset
-from codecot.humaneval.grader import grade
+from codecot.evaluation.datasets import load_dataset
+from codecot.evaluation.grader import grade
 from codecot.optimize.cogfile import read_cog
 from codecot.optimize.space import FULL_SPACE
 from codecot.recipe import STRATEGIES, Recipe

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from codecot.humaneval.datasets import load_dataset
-from codecot.humaneval.grader import grade
-from codecot.replies.cases import read_cases
+from codecot.evaluation.datasets import load_dataset
+from codecot.evaluation.grader import grade
+from codecot.parsing.cases import read_cases
 from codecot.solution import Case
 from codecot.studies.pools import read_pools, run_candidates, select_from
 

@@ -14,14 +14,14 @@ import time
 from collections.abc import Callable
 
 COMPONENTS = {
-    "Loading and checking the tasks": ["codecot.humaneval.datasets:load_dataset"],
+    "Loading and checking the tasks": ["codecot.evaluation.datasets:load_dataset"],
     "DSPy modules and prompts": ["codecot.pipeline.program:CodeCoT.solve"],
     "Reply store": ["codecot.models.model:Model.ask"],
     "HTTP client": ["codecot.models.server:Server.send", "codecot.models.server:Server.check"],
     "Reading replies": [
-        "codecot.replies.code:read_code",
-        "codecot.replies.code:whole_program",
-        "codecot.replies.cases:read_cases",
+        "codecot.parsing.code:read_code",
+        "codecot.parsing.code:whole_program",
+        "codecot.parsing.cases:read_cases",
     ],
     "Talking to the sandbox": ["codecot.sandbox.pool:Sandbox._ask"],
     "Writing the run folder": ["codecot.studies.run_folder:write_run"],

@@ -34,7 +34,7 @@ def ablate(cli, toy_dataset, out):
 def quick_plots(request, monkeypatch):
     """Drawing takes longer than all the rest, so only the first test does it."""
     if "table_3" not in request.node.name:
-        monkeypatch.setattr("codecot.studies.plots.png", lambda figure: b"")
+        monkeypatch.setattr("codecot.reporting.plots.png", lambda figure: b"")
 
 
 def scores(finished):

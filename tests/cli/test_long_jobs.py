@@ -9,7 +9,7 @@ from support.scripted import CutOff, Refusal
 from support.toy import toy_answer, write_toy_dataset
 
 from codecot.cli import progress
-from codecot.solution import Cost
+from codecot.exchange import Cost
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from support.scripted import Refusal, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, write_toy_dataset
 
-from codecot.humaneval.datasets import load_dataset
+from codecot.evaluation.datasets import load_dataset
 from codecot.optimize.cogfile import read_cog
 from codecot.optimize.search.journal import Journal
 from codecot.studies.run_folder import read_run

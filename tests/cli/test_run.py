@@ -11,7 +11,7 @@ import pytest
 from support.scripted import CutOff, Refusal, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
 
-from codecot.humaneval.datasets import load_dataset
+from codecot.evaluation.datasets import load_dataset
 from codecot.studies.run_folder import read_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

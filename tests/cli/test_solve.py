@@ -193,7 +193,7 @@ class Old(unittest.TestCase):
 
 
 def test_a_crash_or_endless_loop_hides_no_other_test(cli, saying, monkeypatch):
-    monkeypatch.setattr("codecot.pipeline.stubs.pytest_run.TEST_SECONDS", 0.2)
+    monkeypatch.setattr("codecot.usercode.solve.pytest_run.TEST_SECONDS", 0.2)
     save("t.py", "".join(f"def test_{n}(): assert double({n}) == {2 * n}\n" for n in range(3)) + "test_0()\n")
     draft = "import os\ndef double(x):\n    while x == 0: pass\n    return os._exit(0) if x == 1 else 2 * x"
     done = cli("solve", save("m.py", STUB), "--tests", "t.py", "--strategy", "standard", *saying(draft).flags)

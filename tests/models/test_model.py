@@ -9,10 +9,10 @@ from support.scripted import HANG_UP, NAME, CutOff, Refusal
 
 import codecot
 from codecot.errors import CodeCoTError, InputError
+from codecot.exchange import Message
 from codecot.models import errors
 from codecot.models.provider import Provider
 from codecot.models.request import Request
-from codecot.solution import Message
 
 
 def request(text="Hello", **settings):

@@ -6,9 +6,9 @@ import pytest
 from support.scripted import NAME, Raw, Refusal
 
 import codecot
+from codecot.exchange import Message
 from codecot.models import errors
 from codecot.models.request import Request
-from codecot.solution import Message
 
 
 def ask(model, text="Hello", temperature=0.0):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from codecot.parsing.normal_form import most_plausible_first, normal_form
 from codecot.pipeline.doubt import find_doubts
 from codecot.pipeline.selection import CASE_LIMITS, Candidate, choose, is_decisive
-from codecot.pipeline.spelling import most_plausible_first, spelling
 from codecot.sandbox import shared_sandbox
 from codecot.solution import Case
 
@@ -160,11 +160,11 @@ def test_an_example_takes_more_to_doubt_and_a_user_test_cannot_be():
     assert doubts(RIGHT, expecting({4: 9}, "user") + expecting(SOUND)) == {}
 
 
-def test_spelling_ignores_names_comments_docstrings_and_annotations():
-    plain = spelling("def f(x):\n    y = x + 1\n    return abs(y)")
-    assert plain == spelling('def f(n: int) -> int:\n  """Doc."""\n  m: int = n+1  # one\n  return abs(m)')
-    assert plain != spelling("def f(x):\n    y = x + 1\n    return abs(x)")
-    assert plain != spelling("def f(x):\n    y = x + 1\n    return int(y)")
+def test_normal_form_ignores_names_comments_docstrings_and_annotations():
+    plain = normal_form("def f(x):\n    y = x + 1\n    return abs(y)")
+    assert plain == normal_form('def f(n: int) -> int:\n  """Doc."""\n  m: int = n+1  # one\n  return abs(m)')
+    assert plain != normal_form("def f(x):\n    y = x + 1\n    return abs(x)")
+    assert plain != normal_form("def f(x):\n    y = x + 1\n    return int(y)")
 
 
 def test_reading_prefers_flawless_and_then_typical_code():

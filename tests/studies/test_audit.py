@@ -6,7 +6,7 @@ from support.scripted import block
 from support.toy import toy_problem
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import load_dataset
+from codecot.evaluation.datasets import load_dataset
 from codecot.recipe import STRATEGIES
 from codecot.studies.audit import audit
 from codecot.studies.runner import Runner

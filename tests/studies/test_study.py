@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 import pytest
 
 from codecot.errors import InputError
-from codecot.studies.figures import as_data
-from codecot.studies.plots import cost_plot, steps_plot, svg
+from codecot.reporting.figures import as_data
+from codecot.reporting.plots import cost_plot, steps_plot, svg
+from codecot.reporting.table_formats import cells_csv, latex, markdown
+from codecot.reporting.tables import Table, tables_of
 from codecot.studies.study import read_study
-from codecot.studies.table_formats import cells_csv, latex, markdown
-from codecot.studies.tables import Table, tables_of
 
 # Written by `codecot ablate --grid steps=0,1` with a scripted model on two toy tasks.
 SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"

@@ -10,15 +10,10 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
-from codecot.cli.options import (
-    AsJson,
-    ModelNames,
-    ModelOptions,
-    RecipeOptions,
-    TaskOptions,
-    Workers,
-    require_distinct_samples,
-)
+from codecot.cli.model_options import ModelNames, ModelOptions, Workers, require_distinct_samples
+from codecot.cli.options import AsJson
+from codecot.cli.recipe_options import RecipeOptions
+from codecot.cli.task_options import TaskOptions
 from codecot.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,7 +47,7 @@ def ablate(
     experiments = _experiments(table or [], grid or [], samples, recipe_options)
 
     from codecot.cli.progress import task_progress
-    from codecot.studies import ablation
+    from codecot.reporting import ablation
     from codecot.studies.runner import Runner
     from codecot.studies.study import Plan, open_study
 
@@ -105,7 +100,7 @@ def _connect(names: list[str] | list[None], options: ModelOptions, experiments: 
 
 
 def _print(written: list[tuple[str, dict[str, Any]]], models: list["Model"], as_json: bool) -> None:
-    from codecot.solution import Cost
+    from codecot.exchange import Cost
 
     if not as_json:
         print("\n".join(text for text, _ in written), end="")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codecot.cli.options import default_workers
+from codecot.cli.model_options import default_workers
 from codecot.errors import InputError
 
 if TYPE_CHECKING:

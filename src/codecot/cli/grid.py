@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from codecot.cli.options import RecipeOptions
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import InputError
 from codecot.optimize.space import parse_values, spell
 from codecot.recipe import Recipe

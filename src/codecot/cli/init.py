@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
+from codecot.storage.files import write_atomically
 from codecot.terminal import printable
 
 FILES = ("workflow.py", "config.py")

@@ -11,7 +11,8 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun
 from codecot.cli.groups import with_groups
-from codecot.cli.options import AsJson, ModelNames, ModelOptions, Workers
+from codecot.cli.model_options import ModelNames, ModelOptions, Workers
+from codecot.cli.options import AsJson
 
 if TYPE_CHECKING:
     from codecot.optimize.search.plan import Plan
@@ -74,13 +75,13 @@ def optimize(
     space = space_options.space()
 
     from codecot.cli.progress import task_progress
-    from codecot.humaneval.datasets import load_dataset
+    from codecot.evaluation.datasets import load_dataset
+    from codecot.exchange import Cost
     from codecot.models.model import share_budget
     from codecot.models.prices import describe
     from codecot.optimize.search.driver import search
     from codecot.optimize.search.plan import Plan
     from codecot.optimize.search.words import in_words
-    from codecot.solution import Cost
     from codecot.terminal import printable
 
     tasks = load_dataset(dataset)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
+from codecot.storage.files import write_atomically
 from codecot.terminal import printable
 
 
@@ -18,9 +18,9 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page: scores, plots, an audit of the generated tests, and every task's story."""
-    from codecot.humaneval.datasets import load_dataset
-    from codecot.studies.report.contents import gather
-    from codecot.studies.report.page import render
+    from codecot.evaluation.datasets import load_dataset
+    from codecot.reporting.html.contents import gather
+    from codecot.reporting.html.page import render
 
     out = out or folder / "report.html"
     if out.is_dir():

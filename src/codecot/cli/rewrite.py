@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from codecot.cli.groups import with_groups
-from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
+from codecot.cli.model_options import ModelName, ModelOptions
 from codecot.cli.output import print_code, require_not_read_only, require_safe_to_write
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import CodeCoTError, InputError
-from codecot.files import write_atomically
+from codecot.storage.files import write_atomically
 from codecot.terminal import printable
 
 if TYPE_CHECKING:
-    from codecot.pipeline.rewriting.job import Job
-    from codecot.pipeline.user_module import UserModule
-    from codecot.plan import Plan
+    from codecot.modules.plan import Plan
+    from codecot.usercode.rewrite.job import Job
+    from codecot.usercode.user_module import UserModule
 
 log = logging.getLogger(__name__)
 
@@ -60,12 +61,12 @@ def rewrite(
     model_options: ModelOptions,
 ) -> None:
     """Plan a change to a module, then edit it step by step, checking each step."""
-    from codecot.pipeline.rewriting.check import Check
-    from codecot.pipeline.rewriting.job import Job
-    from codecot.pipeline.rewriting.plan_file import read_plan
-    from codecot.pipeline.rewriting.room import Room
-    from codecot.pipeline.user_module import UserModule
     from codecot.recipe import Recipe
+    from codecot.usercode.rewrite.check import Check
+    from codecot.usercode.rewrite.job import Job
+    from codecot.usercode.rewrite.plan_file import read_plan
+    from codecot.usercode.rewrite.room import Room
+    from codecot.usercode.user_module import UserModule
 
     module = UserModule.read(file)
     plan = read_plan(plan_file) if plan_file else None
@@ -100,7 +101,7 @@ def rewrite(
 
 
 def _save_plan(plan: "Plan", out: Path | None) -> None:
-    from codecot.pipeline.rewriting.plan_file import plan_as_json
+    from codecot.usercode.rewrite.plan_file import plan_as_json
 
     if out:
         write_atomically(out, plan_as_json(plan))
@@ -113,7 +114,7 @@ def _carry_out(
     job: "Job", module: "UserModule", plan: "Plan", to: Destination, direct_goal: str | None, direct_out: Path | None
 ) -> None:
     from codecot.models.errors import ModelError
-    from codecot.pipeline.rewriting.outcome import side_by_side
+    from codecot.usercode.rewrite.outcome import side_by_side
 
     try:
         outcome = job.follow(plan)

@@ -9,15 +9,10 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
-from codecot.cli.options import (
-    AsJson,
-    ModelName,
-    ModelOptions,
-    RecipeOptions,
-    TaskOptions,
-    Workers,
-    require_distinct_samples,
-)
+from codecot.cli.model_options import ModelName, ModelOptions, Workers, require_distinct_samples
+from codecot.cli.options import AsJson
+from codecot.cli.recipe_options import RecipeOptions
+from codecot.cli.task_options import TaskOptions
 from codecot.terminal import printable
 
 

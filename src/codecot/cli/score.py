@@ -12,13 +12,13 @@ import typer
 
 from codecot.cli.cluster import Scheduler, cluster
 from codecot.errors import InputError
-from codecot.files import replacing
 from codecot.sandbox import usable_cpus
+from codecot.storage.files import replacing
 from codecot.terminal import printable
 
 if TYPE_CHECKING:
-    from codecot.humaneval.samples import Samples
-    from codecot.humaneval.scoring import Score
+    from codecot.evaluation.samples import Samples
+    from codecot.evaluation.scoring import Score
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -47,9 +47,9 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Grade samples by the hidden tests, in a sandbox, and report pass@k."""
-    from codecot.humaneval.datasets import load_dataset
-    from codecot.humaneval.samples import Samples
-    from codecot.humaneval.scoring import result_lines, score_samples
+    from codecot.evaluation.datasets import load_dataset
+    from codecot.evaluation.samples import Samples
+    from codecot.evaluation.scoring import result_lines, score_samples
 
     if canonical == (file is not None):
         raise InputError("Give either a file of samples, or --canonical to check the data set's own solutions.")

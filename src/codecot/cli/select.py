@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from codecot.errors import InputError
-from codecot.files import replacing
 from codecot.sandbox import usable_cpus
+from codecot.storage.files import replacing
 from codecot.terminal import printable
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def select(
     from rich.console import Console
     from rich.progress import track
 
-    from codecot.humaneval.datasets import load_dataset
+    from codecot.evaluation.datasets import load_dataset
     from codecot.studies.pools import read_pools, select_from
 
     pools = read_pools(pool, load_dataset(dataset))

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from codecot.cli.groups import with_groups
-from codecot.cli.options import ModelName, ModelOptions, RecipeOptions
+from codecot.cli.model_options import ModelName, ModelOptions
 from codecot.cli.output import print_code, require_not_read_only, require_safe_to_write
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import InputError
-from codecot.files import write_atomically
+from codecot.storage.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -66,14 +67,14 @@ def solve(
     if write:
         require_not_read_only(file)
 
-    from codecot.pipeline.stubs.examiner import Examiner
-    from codecot.pipeline.stubs.export import pytest_file
-    from codecot.pipeline.stubs.find import choose_stubs
-    from codecot.pipeline.stubs.from_task import module_for
-    from codecot.pipeline.stubs.solver import Solver
-    from codecot.pipeline.stubs.user_tests import read_test_file
-    from codecot.pipeline.user_module import UserModule
     from codecot.sandbox import Sandbox
+    from codecot.usercode.solve.examiner import Examiner
+    from codecot.usercode.solve.export import pytest_file
+    from codecot.usercode.solve.find import choose_stubs
+    from codecot.usercode.solve.from_task import module_for
+    from codecot.usercode.solve.solver import Solver
+    from codecot.usercode.solve.user_tests import read_test_file
+    from codecot.usercode.user_module import UserModule
 
     if not recipe_options.strategy and not recipe_options.cog:
         recipe_options = dataclasses.replace(recipe_options, strategy="guarded")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from codecot.cli.options import StoreFolder
+from codecot.cli.model_options import StoreFolder
 from codecot.errors import InputError
 from codecot.terminal import printable
 

@@ -4,8 +4,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
+from codecot.exchange import Cost
 from codecot.models.errors import BudgetSpent
-from codecot.solution import Cost
 
 
 class Budget:

@@ -14,10 +14,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
 from codecot.models.errors import MissingReply
 from codecot.models.request import Reply, Source
 from codecot.models.store import Entry
+from codecot.storage.files import write_atomically
 
 FORMAT = "codecot-replies"
 FORMAT_VERSION = 1

@@ -12,6 +12,7 @@ from typing import Any
 import dspy
 from dspy import lm15
 
+from codecot.exchange import Cost, Exchange, Message
 from codecot.models.backend import Backend, send_patiently
 from codecot.models.budget import Budget
 from codecot.models.errors import MissingReply, ModelError
@@ -19,7 +20,6 @@ from codecot.models.export import Replay
 from codecot.models.prices import Price, listed_context, priced
 from codecot.models.request import Reply, Request, Sampling, Source
 from codecot.models.store import ReplyStore
-from codecot.solution import Cost, Exchange, Message
 
 
 @dataclass

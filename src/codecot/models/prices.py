@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from codecot.errors import InputError
-from codecot.solution import Cost
+from codecot.exchange import Cost
 from codecot.wording import counted
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from codecot.solution import Message, Record
+from codecot.exchange import Message, Record
 
 
 class Sampling(Record):

@@ -13,9 +13,9 @@ from pathlib import Path
 import platformdirs
 
 from codecot.errors import CodeCoTError, InputError
+from codecot.exchange import Cost, Record
 from codecot.models.claims import claim
 from codecot.models.request import Reply, Request, Source
-from codecot.solution import Cost, Record
 
 FORMAT_VERSION = 1
 _BUSY_SECONDS = 60

@@ -11,10 +11,10 @@ from typing import Any
 
 import dspy
 
+from codecot.exchange import Exchange, Message
 from codecot.models.connect import connect, model_for
 from codecot.models.model import Model
 from codecot.models.request import Request, well_formed
-from codecot.solution import Exchange, Message
 
 # Fields that are shown in a code fence. A field's `desc` is its caption, or for an output what to write.
 _FENCED = dict.fromkeys(("prompt", "code", "tests", "repair", "module"), "python")

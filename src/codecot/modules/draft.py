@@ -6,7 +6,7 @@ from codecot.models.model import Model
 from codecot.modules.adapter import Reader, ask
 from codecot.modules.reading import code_in
 from codecot.modules.worked_examples import WORKED_EXAMPLES
-from codecot.replies.code import find_entry_point
+from codecot.parsing.code import find_entry_point
 
 CODE_WANTED = "Write the complete function in one Python code block, without its docstring."
 

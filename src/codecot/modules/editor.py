@@ -8,8 +8,8 @@ from codecot.models.model import Model
 from codecot.models.request import estimate_tokens
 from codecot.modules.adapter import ask
 from codecot.modules.draft import with_reasoning
-from codecot.replies.blocks import find_blocks, without_thinking
-from codecot.replies.syntax import parse
+from codecot.parsing.blocks import find_blocks, without_thinking
+from codecot.parsing.syntax import parse
 
 _DEFINED = re.compile(r"^[ \t]*(?:async )?(?:def|class) (\w+)|^(\w+) *[:=]", re.MULTILINE)
 _OPENING_THOUGHT = re.compile(r"\A\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)", re.DOTALL)

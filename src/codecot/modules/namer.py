@@ -6,7 +6,7 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
-from codecot.replies.blocks import without_thinking
+from codecot.parsing.blocks import without_thinking
 
 _SIGNATURE = re.compile(r"(?:async )?def \w+\(.*?\)(?: *->[^:\n]+)? *:", re.DOTALL)
 

@@ -10,8 +10,8 @@ import json_repair
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
-from codecot.plan import Plan, PlanError
-from codecot.replies.blocks import without_thinking
+from codecot.modules.plan import Plan, PlanError
+from codecot.parsing.blocks import without_thinking
 
 PLAN_TOKENS = 4096
 _MOST_STEPS = 8

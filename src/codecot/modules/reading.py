@@ -2,8 +2,8 @@
 
 import functools
 
-from codecot.replies.cases import read_cases
-from codecot.replies.code import Code, read_code
+from codecot.parsing.cases import read_cases
+from codecot.parsing.code import Code, read_code
 
 
 @functools.lru_cache(maxsize=2048)

@@ -6,7 +6,7 @@ from codecot.models.model import Model
 from codecot.modules import worked_examples
 from codecot.modules.adapter import ask
 from codecot.modules.draft import CODE_WANTED, code_reader, with_reasoning
-from codecot.replies.code import find_entry_point
+from codecot.parsing.code import find_entry_point
 
 
 class RepairFunction(dspy.Signature):

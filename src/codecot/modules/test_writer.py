@@ -6,7 +6,7 @@ from codecot.models.model import Model
 from codecot.modules.adapter import ask
 from codecot.modules.reading import cases_in
 from codecot.modules.worked_examples import PARKING, PARKING_TESTS
-from codecot.replies.code import find_entry_point
+from codecot.parsing.code import find_entry_point
 
 
 class WriteTests(dspy.Signature):

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
 from codecot.recipe import Recipe
+from codecot.storage.files import write_atomically
 
 VERSION = 1
 

@@ -1,9 +1,9 @@
 """The prompts of a recipe, as the pipeline builds them, with a placeholder for each part that varies."""
 
+from codecot.exchange import Message
 from codecot.modules.adapter import messages_for
 from codecot.pipeline.program import CodeCoT
 from codecot.recipe import Recipe
-from codecot.solution import Message
 
 _PLACEHOLDERS = {
     "prompt": "<the task>",

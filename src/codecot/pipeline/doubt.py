@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from codecot.parsing.normal_form import normal_form
+from codecot.parsing.testcode.lenient import parse
+from codecot.parsing.testcode.trees import source_of
 from codecot.pipeline.selection import WITNESSES, Candidate
-from codecot.pipeline.spelling import spelling
-from codecot.replies.testcode.lenient import parse
-from codecot.replies.testcode.trees import source_of
 from codecot.solution import Case, Doubt
 
 _LONGEST_VALUE = 80  # characters quoted in a reason
@@ -59,7 +59,7 @@ def _outvoted(case: int, witnesses: Sequence[Candidate], rivals: Sequence[Candid
 
 
 def _spellings(candidates: Sequence[Candidate]) -> int:
-    return len({spelling(candidate.code) for candidate in candidates})
+    return len({normal_form(candidate.code) for candidate in candidates})
 
 
 def _flawless_but_for(example: int, cases: Sequence[Case], candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from codecot.parsing.normal_form import normal_form
 from codecot.pipeline.doubt import find_doubts
 from codecot.pipeline.feedback import feedback, warning_against
 from codecot.pipeline.special_cases import hard_codes
-from codecot.pipeline.spelling import spelling
 from codecot.pipeline.trail import Trail
 from codecot.pipeline.version import Version
 from codecot.solution import Case
@@ -27,7 +27,7 @@ def repair_guarded(trail: Trail, start: Version, steps: int) -> Version:
             break
         repair = trail.repair(current, feedback(current, trail.cases, doubted) + warning)
         repair.undone = _harm(trail, current, repair, doubted)
-        if any(spelling(earlier.code.source) == spelling(repair.code.source) for earlier in trail.versions[:-1]):
+        if any(normal_form(earlier.code.source) == normal_form(repair.code.source) for earlier in trail.versions[:-1]):
             # Asking again would go round in a circle. A fresh draft is a new start, and a new witness on the tests.
             kept.append(trail.draft())
             doubted = review_tests(trail)

@@ -10,14 +10,14 @@ from codecot.models.model import Model
 from codecot.modules.draft import Draft
 from codecot.modules.refine import Refine
 from codecot.modules.test_writer import TestWriter
+from codecot.parsing.code import find_entry_point
+from codecot.pipeline.environment import Environment
 from codecot.pipeline.feedback import feedback
 from codecot.pipeline.guard import repair_guarded, review_tests
 from codecot.pipeline.selection import choose, is_decisive
 from codecot.pipeline.trail import Trail
 from codecot.pipeline.version import Version
-from codecot.pipeline.workbench import Workbench
 from codecot.recipe import Recipe
-from codecot.replies.code import find_entry_point
 from codecot.solution import Solution
 from codecot.task import Task
 
@@ -58,10 +58,10 @@ class CodeCoT(dspy.Module):
             solution=solution,
         )
 
-    def solve(self, task: Task | Workbench, sample: int = 0) -> Solution:
+    def solve(self, task: Task | Environment, sample: int = 0) -> Solution:
         """Sample 0 starts from the greedy draft. Samples 1, 2, ... are independent draws, for pass@k."""
         recipe = self.recipe
-        trail = Trail(self, self._model(), task if isinstance(task, Workbench) else Workbench(task), sample)
+        trail = Trail(self, self._model(), task if isinstance(task, Environment) else Environment(task), sample)
 
         needs_tests = recipe.steps > 0 or recipe.ensemble > 1
         trail.first_draft(examples=recipe.examples, needs_tests=needs_tests, writes_tests=recipe.tests)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from codecot.pipeline.spelling import spelling
+from codecot.parsing.normal_form import normal_form
 from codecot.sandbox import CaseResult, CasesRun, Limits
 from codecot.solution import Case
 
@@ -126,5 +126,5 @@ def is_decisive(cases: Sequence[Case], candidates: Sequence[Candidate]) -> bool:
     generated = [number for number, case in enumerate(cases) if case.origin == "generated"]
     sound = [c for c in loaded if all(map(c.passes, given)) and 2 * sum(map(c.passes, generated)) > len(generated)]
     sound = [c for c in sound if all(result.status in ("passed", "failed") for result in c.run.results)]
-    spellings = Counter(outputs for outputs, _ in {(c.outputs, spelling(c.code)) for c in sound})
+    spellings = Counter(outputs for outputs, _ in {(c.outputs, normal_form(c.code)) for c in sound})
     return any(count >= WITNESSES and 2 * count > len(loaded) for count in spellings.values())

@@ -4,7 +4,7 @@ import ast
 import contextlib
 from collections.abc import Iterator
 
-from codecot.replies.syntax import parse
+from codecot.parsing.syntax import parse
 
 # Results that a base case typically has, as the sandbox shows them.
 _BASE_RESULTS = ("-1", "0", "1", "2", "3", "True", "False")

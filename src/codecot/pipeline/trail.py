@@ -5,12 +5,13 @@ from typing import Literal
 
 import dspy
 
+from codecot.exchange import Exchange
 from codecot.models.model import Model
+from codecot.parsing.code import Code
+from codecot.pipeline.environment import Environment
 from codecot.pipeline.version import Version
-from codecot.pipeline.workbench import Workbench
-from codecot.replies.code import Code
 from codecot.sandbox import CaseResult, CasesRun
-from codecot.solution import Case, Doubt, Exchange, Solution, Verdict
+from codecot.solution import Case, Doubt, Solution, Verdict
 
 # Draft i of sample s is draw s + i * stride. So the samples of pass@k never share a draft with each other, and a
 # single greedy run's ensemble (s = 0) is draws 0, 1, 2...
@@ -20,7 +21,7 @@ _SAMPLE_STRIDE = 1_000_003
 class Trail:
     """Asks the program's modules for drafts, tests and repairs, runs each version, and keeps the record."""
 
-    def __init__(self, program: dspy.Module, model: Model | None, bench: Workbench, sample: int) -> None:
+    def __init__(self, program: dspy.Module, model: Model | None, bench: Environment, sample: int) -> None:
         self.bench = bench
         self.cases: list[Case] = []
         self.versions: list[Version] = []

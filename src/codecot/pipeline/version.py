@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from codecot.parsing.code import Code
 from codecot.pipeline.selection import Candidate
-from codecot.replies.code import Code
 from codecot.sandbox import CasesRun
 from codecot.solution import Attempt, Failure
 

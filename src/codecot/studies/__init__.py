@@ -1,1 +1,1 @@
-"""Runs, ablations, statistics and reports."""
+"""Runs, ablations, statistics and the audit."""

@@ -7,12 +7,13 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import Dataset
-from codecot.humaneval.grader import grade, grade_canonical
-from codecot.humaneval.problem import Problem
+from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.grader import grade, grade_canonical
+from codecot.evaluation.problem import Problem
+from codecot.exchange import Record
 from codecot.pipeline.selection import CASE_LIMITS
 from codecot.sandbox import shared_sandbox, usable_cpus
-from codecot.solution import Record, Solution
+from codecot.solution import Solution
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.statistics import interval, with_interval
 from codecot.wording import counted

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.solution import Cost, Record
+from codecot.exchange import Cost, Record
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, paired_interval, paired_test, with_interval
 from codecot.wording import counted

@@ -7,15 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from codecot.exchange import Cost
 from codecot.models.errors import MissingReply
 from codecot.models.model import Model
 from codecot.models.prices import priced
 from codecot.models.request import Reply, Request
+from codecot.parsing.code import Code
+from codecot.pipeline.environment import Environment
 from codecot.pipeline.program import CodeCoT
-from codecot.pipeline.workbench import Workbench
-from codecot.replies.code import Code
 from codecot.sandbox import CaseResult, CasesRun
-from codecot.solution import Case, Cost
+from codecot.solution import Case
 from codecot.studies.results import RunSettings
 from codecot.studies.runner import Runner
 from codecot.task import Task
@@ -145,7 +146,7 @@ class _Guesser:
         return Cost(**{name: round(getattr(total, name) * scale) for name in counts})
 
 
-class _GuessBench(Workbench):
+class _GuessBench(Environment):
     """Where the code or the tests are made up nothing runs: every test passes, or every test fails."""
 
     def __init__(self, task: Task, is_lucky: bool) -> None:

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from codecot.exchange import Record
 from codecot.recipe import STRATEGIES, Recipe
-from codecot.solution import Record
 from codecot.wording import counted
 
 TABLE_2_SAMPLES = 10

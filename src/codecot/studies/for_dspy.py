@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import dspy
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import Dataset, load_dataset
-from codecot.humaneval.grader import grade
-from codecot.replies.code import read_code
+from codecot.evaluation.datasets import Dataset, load_dataset
+from codecot.evaluation.grader import grade
+from codecot.parsing.code import read_code
 
 _loaded: dict[str, Dataset] = {}
 

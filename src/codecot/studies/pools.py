@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import Dataset
-from codecot.humaneval.rows import read_rows
+from codecot.evaluation.datasets import Dataset
+from codecot.parsing.cases import read_cases
+from codecot.parsing.code import read_code
+from codecot.parsing.examples import read_examples
+from codecot.parsing.normal_form import most_plausible_first
+from codecot.parsing.syntax import parse
 from codecot.pipeline.doubt import find_doubts
 from codecot.pipeline.selection import Candidate, Choice, choose
-from codecot.pipeline.spelling import most_plausible_first
-from codecot.replies.cases import read_cases
-from codecot.replies.code import read_code
-from codecot.replies.examples import read_examples
-from codecot.replies.syntax import parse
 from codecot.sandbox import Limits, shared_sandbox
 from codecot.solution import Case, Doubt
+from codecot.storage.rows import read_rows
 from codecot.task import Task
 
 MOST_GENERATED_CASES = 40

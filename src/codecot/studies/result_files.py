@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.humaneval.fields import id_text
-from codecot.humaneval.rows import read_rows
+from codecot.evaluation.fields import id_text
+from codecot.storage.rows import read_rows
 from codecot.studies.comparison import Outcomes
 from codecot.studies.run_folder import MANIFEST, RESULTS, read_run
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from codecot.humaneval.pass_at_k import pass_at_k
+from codecot.evaluation.pass_at_k import pass_at_k
+from codecot.exchange import Cost, Record
 from codecot.models.request import Source
 from codecot.recipe import Recipe
-from codecot.solution import Cost, Record, Solution
+from codecot.solution import Solution
 
 
 class RunSettings(Record):

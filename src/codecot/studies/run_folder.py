@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import codecot
 from codecot.errors import InputError
-from codecot.files import write_atomically
-from codecot.solution import Record
-from codecot.studies.manifests import damaged, read_manifest
+from codecot.exchange import Record
+from codecot.storage.files import write_atomically
+from codecot.storage.manifests import damaged, read_manifest
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
 
 if TYPE_CHECKING:  # reading a run needs no DSPy

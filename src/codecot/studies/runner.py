@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from codecot.errors import CodeCoTError
-from codecot.humaneval.datasets import Dataset
-from codecot.humaneval.grader import grade
-from codecot.humaneval.problem import Problem
+from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.grader import grade
+from codecot.evaluation.problem import Problem
 from codecot.models.errors import ContextOverflow, MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.models.model import Model
 from codecot.models.prices import Price, priced
+from codecot.pipeline.environment import Environment
 from codecot.pipeline.program import CodeCoT
-from codecot.pipeline.workbench import Workbench
 from codecot.recipe import Recipe
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
 
@@ -101,7 +101,7 @@ class Runner:
 
     def solve(self, program: CodeCoT, problem: Problem, sample: int = 0) -> TaskResult:
         """The program gets the task alone. The hidden tests come in only once its answer is final."""
-        solution = program.solve(Workbench(problem.task, self.executor), sample)
+        solution = program.solve(Environment(problem.task, self.executor), sample)
         completion = solution.answer.completion
         verdict = (
             self.executor.submit(grade, problem, completion).result() if self.executor else grade(problem, completion)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from codecot.humaneval.intervals import Z_95, interval
+from codecot.evaluation.intervals import Z_95, interval
 
 __all__ = ["interval", "mcnemar", "paired_interval", "paired_test", "with_interval"]
 

@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import Field
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
+from codecot.exchange import Record
 from codecot.models.request import Source
-from codecot.solution import Record
+from codecot.storage.files import write_atomically
+from codecot.storage.manifests import read_manifest
 from codecot.studies import run_folder
 from codecot.studies.experiments import Cell, Experiment
-from codecot.studies.manifests import read_manifest
 from codecot.studies.results import Run, RunSettings
 
 FORMAT = "codecot-study"

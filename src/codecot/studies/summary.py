@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
-from codecot.humaneval.datasets import Dataset
-from codecot.humaneval.grader import grade_canonical
+from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.grader import grade_canonical
+from codecot.exchange import Cost, Exchange
 from codecot.models.prices import describe
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.sandbox import usable_cpus
-from codecot.solution import Cost, Exchange
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, with_interval
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from codecot.humaneval.datasets import load_dataset
+from codecot.evaluation.datasets import load_dataset
 from codecot.optimize.search.effects import knob_effects
 from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.proposals import propose

@@ -13,7 +13,7 @@ import filelock
 import platformdirs
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.files import write_atomically
+from codecot.storage.files import write_atomically
 
 INDEX_VERSION = 1
 _SECTIONS = ("choices", "files", "hashes")

@@ -11,9 +11,9 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
 from codecot.optimize.cogfile import read_cog
 from codecot.optimize.cognify_bridge.units import Unit
+from codecot.storage.files import write_atomically
 
 LAYER = "recipe"
 VERSION = 1

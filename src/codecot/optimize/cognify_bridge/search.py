@@ -9,8 +9,8 @@ from cognify.optimizer.control_param import ControlParameter, SelectedObjectives
 from cognify.optimizer.core.flow import LayerConfig, OptConfig
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import Dataset, load_dataset
-from codecot.humaneval.problem import Problem
+from codecot.evaluation.datasets import Dataset, load_dataset
+from codecot.evaluation.problem import Problem
 from codecot.optimize.cognify_bridge.cogs import about_cog, knob_cogs
 from codecot.optimize.cognify_bridge.folder import LAYER, LogFolder, Stamp
 from codecot.optimize.cognify_bridge.plan import Plan, choose_plan, chosen_workers

@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
+from codecot.exchange import Cost
 from codecot.models.model import Model
-from codecot.solution import Cost
 
 _TOKENS_A_DOLLAR = 1_000_000
 

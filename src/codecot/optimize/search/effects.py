@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+from codecot.exchange import Record
 from codecot.optimize.search.trial import Trial
-from codecot.solution import Record
 from codecot.studies.statistics import paired_interval
 
 Setting = bool | int | str

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any
 
-from codecot.humaneval.problem import Problem
+from codecot.evaluation.problem import Problem
 from codecot.models.model import Model
 from codecot.optimize.search.ledger import Ledger
 from codecot.optimize.search.plan import Plan

@@ -10,8 +10,8 @@ from typing import Any
 import filelock
 
 from codecot.errors import InputError
-from codecot.files import write_atomically
 from codecot.optimize.cogfile import Cog, write_cog
+from codecot.storage.files import write_atomically
 from codecot.studies import run_folder
 from codecot.studies.results import RunSettings
 

@@ -4,12 +4,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from codecot.exchange import Cost
 from codecot.models.model import Model
 from codecot.models.prices import priced
 from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.trial import most_requests
 from codecot.recipe import STRATEGIES
-from codecot.solution import Cost
 from codecot.studies.estimate import Estimate, estimate
 from codecot.studies.runner import Runner
 

@@ -6,10 +6,10 @@ course whatever else the store holds, and a resumed or replayed one ends as the 
 
 from collections.abc import Iterable
 
+from codecot.exchange import Exchange
 from codecot.models.errors import MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.models.model import Model
 from codecot.models.request import Request
-from codecot.solution import Exchange
 
 
 class Ledger:

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 
 from codecot.errors import InputError
-from codecot.humaneval.datasets import Dataset
-from codecot.humaneval.problem import Problem
+from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.problem import Problem
+from codecot.exchange import Cost
 from codecot.models.model import Model
 from codecot.optimize.search.trial import Entrant, most_requests
 from codecot.optimize.space import Space, spell
+from codecot.parsing.examples import read_examples
 from codecot.recipe import Recipe
-from codecot.replies.examples import read_examples
-from codecot.solution import Cost
 
 USUAL_ALLOWANCE = 30
 _OPENING_STEPS = 3  # later repairs go mostly to tasks that nothing solves, so only leaders are tried with more

@@ -5,11 +5,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from codecot.files import write_atomically
 from codecot.optimize.search.findings import Findings
 from codecot.optimize.search.ranking import pareto_front
 from codecot.optimize.search.trial import Trial
-from codecot.studies.plots import png
+from codecot.reporting.plots import png
+from codecot.storage.files import write_atomically
 from codecot.terminal import printable
 
 _GREY, _BLUE, _ORANGE = "#b0b0b0", "#0072B2", "#D55E00"

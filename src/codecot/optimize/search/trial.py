@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from codecot.exchange import Record
 from codecot.recipe import Recipe
-from codecot.solution import Record
 
 Ending = Literal["finished", "outrun", "too dear", "not worth more requests", "allowance spent", "unaskable"]
 

@@ -1,0 +1,77 @@
+"""The options that say which model answers, and how it is reached."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from codecot.errors import InputError
+
+if TYPE_CHECKING:
+    from codecot.models.model import Model
+
+from codecot.cli.options import option
+
+_MODEL_HELP = "local (the default), local:FILE_OR_HUB_ID, or a DSPy name such as openai/gpt-4o-mini."
+
+
+ModelName = Annotated[str | None, option("Model", _MODEL_HELP, "--model", envvar="CODECOT_MODEL")]
+# The variable is not split at spaces, as Typer would: `connect` reads it where the list is empty.
+ModelNames = Annotated[list[str] | None, option("Model", f"{_MODEL_HELP} Repeat it for several.", "--model")]
+StoreFolder = Annotated[
+    Path | None, option("Model", "The reply store's folder. By default in your cache.", envvar="CODECOT_STORE")
+]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How a model is reached. Its name is a parameter of the command, since some take several."""
+
+    base_url: Annotated[
+        str | None, option("Model", "An OpenAI-compatible server's address.", envvar="CODECOT_BASE_URL")
+    ] = None
+    store: StoreFolder = None
+    replay: Annotated[Path | None, option("Model", "Answer only from this export.", envvar="CODECOT_REPLAY")] = None
+    budget: Annotated[
+        float | None, option("Model", "Stop after spending this many dollars.", envvar="CODECOT_BUDGET")
+    ] = None
+    price: Annotated[
+        str | None, option("Model", "Dollars a million tokens, in and out: 0.15,0.60.", envvar="CODECOT_PRICE")
+    ] = None
+    temperature: Annotated[
+        float | None, option("Model", "Of further drafts and samples. By default 0.8.", envvar="CODECOT_TEMPERATURE")
+    ] = None
+    max_tokens: Annotated[int | None, option("Model", "The longest reply.", envvar="CODECOT_MAX_TOKENS")] = None
+    no_thinking: Annotated[bool, option("Model", "Turn a Qwen-style thinking mode off.", "--no-thinking")] = False
+
+    def connect(self, name: str | None) -> "Model":
+        from codecot.models.connect import connect
+
+        return connect(
+            name,
+            self.base_url,
+            self.store,
+            self.replay,
+            self.budget,
+            price=self.price,
+            temperature=self.temperature,
+            max_tokens=self.max_tokens,
+            thinking=False if self.no_thinking else None,
+        )
+
+
+Workers = Annotated[
+    int | None,
+    option(
+        "Tasks", "Requests in flight at once. By default 8, and 1 on the local model.", envvar="CODECOT_WORKERS", min=1
+    ),
+]
+
+
+def require_distinct_samples(model: "Model", samples: int) -> None:
+    if samples > 1 and model.sampling.temperature == 0:
+        raise InputError("At --temperature 0 all samples of a task are the same. Raise it, or use --samples 1.")
+
+
+def default_workers(model: "Model") -> int:
+    """The local engine gives all its cores to one request, and loses its prompt cache when several interleave."""
+    return 1 if model.is_local and not model.is_replay else 8

@@ -1,0 +1,1 @@
+"""Data sets, splits, the hidden-test grader and pass@k."""

@@ -1,0 +1,54 @@
+"""A request, its reply and their cost, as run folders store them. A field is added but never renamed."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Message(Record):
+    role: str
+    content: str
+
+
+class Cost(Record):
+    """What some replies cost when they were first made. `dollars` is None where the model has no known price."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0
+    dollars: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            requests=self.requests + other.requests,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            seconds=self.seconds + other.seconds,
+            dollars=None if self.dollars is None or other.dollars is None else self.dollars + other.dollars,
+        )
+
+    @staticmethod
+    def total(costs: Iterable["Cost"]) -> "Cost":
+        return sum(costs, Cost())
+
+
+class Exchange(Record):
+    """One request as it was sent, and its reply. `key` names the request in the reply store."""
+
+    purpose: str
+    key: str
+    messages: list[Message]
+    temperature: float
+    sample: int
+    reply: str
+    cut_off: bool
+    cost: Cost

@@ -1,0 +1,163 @@
+"""Splits the tests in a reply into cases: short scripts that each check one thing and run on their own."""
+
+import ast
+import contextlib
+import itertools
+import keyword
+import re
+import sys
+from collections.abc import Iterator
+
+from codecot.parsing.blocks import code_blocks, without_thinking
+from codecot.parsing.syntax import Function
+from codecot.parsing.testcode.checks import Trace, find_checks
+from codecot.parsing.testcode.frameworks import as_plain_python, without_approx
+from codecot.parsing.testcode.lenient import UNKNOWN, parse, readable_statements
+from codecot.parsing.testcode.set_up import with_needed_set_up, with_values_in_place
+from codecot.parsing.testcode.transcripts import doctests_as_code, prints_as_asserts
+from codecot.parsing.testcode.trees import expression, last_name, names_bound, names_read, rewritten, source_of
+
+# Modules that tests use without importing them. None shares its name with a class or function of its own.
+_ASSUMED_MODULES = frozenset({"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"})
+_MODULE_UNDER_TEST = re.compile(r"solutions?|main|(your|my)_?\w+")
+_MOST_CHECKS = 200
+_IN_PROSE = re.compile(r"`(assert [^`\n]+)`|^[ \t]*(?:[-*]|\d+[.)]) +(assert .+)", re.MULTILINE)
+_UNUSABLE_NAMES = frozenset({UNKNOWN, "pytest", "approx", "raises", "self", "input"})
+
+
+def read_cases(reply: str, entry_point: str, *, cut_off: bool = False) -> list[str]:
+    """The usable tests of `entry_point` ("name" or "Class.method") in `reply`, in order and without repeats.
+
+    `cut_off` says that the reply hit its length limit, so that its last line may parse and still be half a test.
+    """
+    reply = without_thinking(reply.rpartition("\n")[0] if cut_off else reply)
+    # Without fences the whole reply is read: lines of prose do not parse, and so fall away.
+    blocks = code_blocks(reply) if re.search(r"^\s*(```|~~~)|```\w*$", reply, re.MULTILINE) else [reply]
+    module: list[ast.stmt] = []
+    for block in blocks:
+        # The doctests in a copy of the function are the task's examples, which are not the model's tests.
+        if ">>>" in block and not re.search(rf"\bdef {re.escape(entry_point.rpartition('.')[2])}\b", block):
+            module += readable_statements(doctests_as_code(block))
+        module += readable_statements(prints_as_asserts(block))
+    mentioned = "\n".join(quoted or listed for quoted, listed in _IN_PROSE.findall(reply))
+    return split_cases(module, entry_point) or split_cases(readable_statements(mentioned), entry_point)
+
+
+def split_cases(module: list[ast.stmt], entry_point: str) -> list[str]:
+    """The cases in some parsed test code."""
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry_point.split(".")):
+        return []
+    cases: dict[str, None] = {}
+    owner, _, function = entry_point.rpartition(".")
+    # An expression nested hundreds deep parses, but cannot be walked.
+    with contextlib.suppress(RecursionError):
+        module = [as_plain_python(statement) for statement in _aimed_at_candidate(module, entry_point)]
+        checks = find_checks(module, expression(f"{owner}().{function}" if owner else function))
+        for trace in itertools.islice(checks, _MOST_CHECKS):
+            with contextlib.suppress(ValueError):  # a number with too many digits to write out
+                case = [without_approx(step) for step in with_values_in_place(with_needed_set_up(trace, function))]
+                if _is_usable(case, entry_point) and (source := _standing_alone(case)):
+                    cases[source] = None
+    return list(cases)
+
+
+def _aimed_at_candidate(module: list[ast.stmt], entry_point: str) -> Iterator[ast.stmt]:
+    """`module` without its own definitions and imports of the code under test, and with one name for that code."""
+    name = entry_point.partition(".")[0]
+    parts = [part for statement in module for part in ast.walk(statement)]
+    homes = {last_name(part.value) for part in parts if isinstance(part, ast.Attribute) and part.attr == name}
+    aliases, modules = set[str](), set[str]()
+    if name == entry_point and not any("candidate" in names_bound(statement) for statement in module):
+        aliases.add("candidate")
+    for part in parts:
+        if isinstance(part, ast.ImportFrom):
+            aliases |= {alias.asname for alias in part.names if alias.name == name and alias.asname}
+        if isinstance(part, ast.Import):
+            for alias in part.names:
+                if _MODULE_UNDER_TEST.fullmatch(alias.name) or (
+                    (alias.asname or alias.name) in homes and not _is_library(alias.name)
+                ):
+                    modules.add(alias.asname or alias.name)
+
+    def aimed(node: ast.AST) -> ast.AST | None:
+        match node:
+            case ast.FunctionDef(defined) | ast.AsyncFunctionDef(defined) | ast.ClassDef(defined) if defined == name:
+                return ast.Pass()
+            case ast.Assign([ast.Name(defined)], ast.Lambda() | ast.Name() | ast.Attribute()) if defined == name:
+                return ast.Pass()
+            case ast.Import([ast.alias("pytest")]) | ast.ImportFrom("pytest"):
+                return ast.Pass()
+            case ast.ImportFrom(origin, names):
+                names = [alias for alias in names if name not in (alias.name, alias.asname) and alias.name != "*"]
+                is_ours = len(names) < len(node.names) or _MODULE_UNDER_TEST.fullmatch(origin or "main")
+                if not names or (is_ours and not _is_library(origin or "")):
+                    return ast.Pass()
+                node.names = names
+            case ast.Attribute(ast.Name(home), member, context) if home in modules:
+                return ast.Name(member, context)
+            case ast.Name(alias, ast.Load()) if alias in aliases:
+                return ast.Name(name, ast.Load())
+            case ast.arg(alias) if alias in aliases:
+                return ast.arg(name)
+            case ast.Expr(ast.Call(ast.Name("print"), shown)) if all(_is_inert(part) for part in shown):
+                return ast.Pass()
+        return None
+
+    return (rewritten(statement, aimed) for statement in module)
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names | {"numpy", "pandas", "scipy"}
+
+
+def _is_inert(node: ast.expr) -> bool:
+    return not any(isinstance(part, ast.Call) for part in ast.walk(node))
+
+
+def _is_usable(case: Trace, entry_point: str) -> bool:
+    whole = ast.Module(case, [])
+    owner, _, function = entry_point.rpartition(".")
+    if (names_read(whole) - names_bound(whole)) & _UNUSABLE_NAMES:
+        return False
+    if (owner.partition(".")[0] or function) in names_bound(whole):
+        return False
+    if function.startswith("__") and owner:  # called through syntax, as in `len(stack)`
+        return owner.partition(".")[0] in names_read(whole)
+    if owner:
+        return any(isinstance(part, ast.Attribute) and part.attr == function for part in ast.walk(whole))
+    return any(
+        isinstance(part, ast.Call)
+        and any(
+            isinstance(given, ast.Name) and given.id == function
+            for given in (part.func, *(part.args if last_name(part) not in ("callable", "isinstance", "type") else ()))
+        )
+        for part in ast.walk(whole)
+    )
+
+
+def _standing_alone(case: Trace) -> str | None:
+    """The source of `case`, with an event loop and the imports that it lacks. None if it needs its function."""
+    parts = list(_outside_functions(ast.Module(case, [])))
+    if any(isinstance(part, ast.Return | ast.Yield) for part in parts):
+        return None
+    waits = [part for part in parts if isinstance(part, ast.Await | ast.AsyncFor | ast.AsyncWith)]
+    if len(waits) == 1 and isinstance(waits[0], ast.Await) and "asyncio" not in names_read(waits[0]):
+        case = [step if isinstance(step, Function) else rewritten(step, _run_at_once) for step in case]
+    elif waits:
+        body = "\n".join(f"    {line}" for line in source_of(case).split("\n"))
+        case = parse(f"async def scenario():\n{body}\nasyncio.run(scenario())") or []
+    whole = ast.Module(case, [])
+    missing = sorted(_ASSUMED_MODULES & names_read(whole) - names_bound(whole))
+    source = source_of([*(ast.Import([ast.alias(module)]) for module in missing), *case])
+    return source if parse(source) else None
+
+
+def _outside_functions(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, Function | ast.Constant):
+            yield child
+            yield from _outside_functions(child)
+
+
+def _run_at_once(node: ast.AST) -> ast.AST | None:
+    return expression("asyncio.run(work)", work=node.value) if isinstance(node, ast.Await) else None

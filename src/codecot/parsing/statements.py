@@ -1,0 +1,135 @@
+"""Cuts a block into its top-level statements, so that a broken one does not take the others with it."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from codecot.parsing.blocks import Block
+from codecot.parsing.syntax import (
+    Definition,
+    Function,
+    Lexer,
+    dedent,
+    first_line,
+    global_names,
+    is_blank,
+    margin,
+    parse,
+    reindent,
+    walk_scope,
+)
+
+_DEFINITION = re.compile(r"^(?:(?:async )?def|class) +(\w+) *(?:[(\[:]|$)", re.MULTILINE)
+_LATER_CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
+_WORD = re.compile(r"\w+")
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    text: str
+    node: ast.stmt | None  # None if it does not parse
+    block: Block
+
+    @cached_property
+    def name(self) -> str | None:
+        """Of the function or class that it defines, or tries to."""
+        if self.node is None:
+            return definition[1] if (definition := _DEFINITION.search(self.text)) else None
+        return self.node.name if isinstance(self.node, Definition) else None
+
+    @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @property
+    def reads(self) -> set[str]:
+        return self._names[0]
+
+    @property
+    def binds(self) -> set[str]:
+        return {self.name} if self.name else self._names[1]
+
+    @cached_property
+    def changes(self) -> set[str]:
+        """The globals that it binds or may alter in place; for a function, when that is called."""
+        altered = set()
+        for node in walk_scope(self.node.body if isinstance(self.node, Function) else [self.node] if self.node else []):
+            match node:
+                case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+                    altered.add(_root_name(node))
+                case ast.Expr(value=ast.Call(func=ast.Attribute() as method, args=arguments)):
+                    altered.update(map(_root_name, [method, *arguments[:1]]))
+                case ast.Expr(value=ast.Call(args=[argument, *_])):
+                    altered.add(_root_name(argument) if isinstance(argument, ast.Name) else "")
+        return self._names[1] | (altered & self.reads)
+
+    @cached_property
+    def _names(self) -> tuple[set[str], set[str]]:
+        return global_names(self.text) if self.node else (set(_WORD.findall(self.text)), set())
+
+
+def _root_name(node: ast.expr) -> str:
+    """`table` for `table[0].rows`."""
+    while isinstance(node, ast.Subscript | ast.Attribute | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def split_statements(text: str, block: Block) -> list[Statement]:
+    text = dedent(text)
+    if tree := parse(text):
+        return list(_parsed(text, tree, block))
+    statements: list[Statement] = []
+    for chunk in _chunks(text):
+        if tree := parse(chunk):
+            statements += _parsed(chunk, tree, block)
+        elif "\t" in chunk and (tree := parse(spaced := reindent(chunk, _tabs_as_spaces))):
+            statements += _parsed(spaced, tree, block)
+        else:
+            statements.append(Statement(chunk.rstrip(), None, block))
+    return statements
+
+
+def _tabs_as_spaces(line: str) -> str:
+    return margin(line).expandtabs(4) + line.lstrip(" \t")
+
+
+def _parsed(text: str, tree: ast.Module, block: Block) -> Iterator[Statement]:
+    lines = text.split("\n")
+    done = 0
+    for node in tree.body:
+        start, end = first_line(node), node.end_lineno or node.lineno
+        if start < done:  # after a semicolon: the statement before it took the whole line
+            continue
+        while start > done and lines[start - 1].startswith("#"):
+            start -= 1
+        yield Statement("\n".join(lines[start:end]).rstrip(), node, block)
+        done = end
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """Cuts before each line at the left edge that starts something new."""
+    lexer = Lexer()
+    chunk: list[str] = []
+    decorating = False
+    for line in text.split("\n"):
+        if not (is_blank(line) or margin(line) or lexer.continues(line) or _LATER_CLAUSE.match(line)):
+            if chunk and not decorating:
+                yield "\n".join(chunk)
+                chunk = []
+            decorating = line.startswith("@")
+        chunk.append(line)
+        lexer.feed(line)
+    yield "\n".join(chunk)
+
+
+def join_statements(statements: list[Statement]) -> str:
+    """With two blank lines around each definition."""
+    parts = []
+    for before, statement in zip([None, *statements], statements, strict=False):
+        if before:
+            parts.append("\n\n" if before.name or statement.name else "")
+        parts.append(statement.text + "\n")
+    return "".join(parts)

@@ -1,0 +1,57 @@
+"""Where one task's code is read and run. Filling a stub in a user's module subclasses it."""
+
+import functools
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+
+from codecot.modules.reading import cases_in, code_in
+from codecot.parsing.code import Code, whole_program
+from codecot.parsing.examples import read_examples
+from codecot.pipeline.selection import CASE_LIMITS
+from codecot.sandbox import CasesRun, shared_sandbox
+from codecot.solution import Attempt, Case
+from codecot.task import Task
+
+_LIMITS = replace(CASE_LIMITS, lines_after_timeout=500_000)
+
+
+class Environment:
+    """Code runs in this machine's sandbox, or in that of whichever machine `executor` sends it to."""
+
+    def __init__(self, task: Task, executor: Executor | None = None) -> None:
+        self.task = task
+        self._executor = executor
+
+    def read_code(self, reply: str) -> Code:
+        return code_in(reply, self.task.prompt, self.task.entry_point)
+
+    def read_tests(self, reply: str, cut_off: bool) -> list[Case]:
+        return [Case(source=source) for source in cases_in(reply, self.task.entry_point, cut_off)]
+
+    def given_tests(self, examples: bool) -> list[Case]:
+        """The tests that no model wrote, the most trusted first."""
+        sources = read_examples(self.task.prompt, self.task.entry_point) if examples else []
+        return [Case(source=source, origin="example") for source in sources]
+
+    def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
+        sources = tuple(case.source for case in cases)
+        return _run_once(self.task.prompt + code.completion, sources, self.task.entry_point, self._executor)
+
+    def whole_program(self, code: Code) -> str:
+        return whole_program(self.task.prompt, code, self.task.entry_point)
+
+    def on_request(self, purpose: str) -> None:
+        """Called before each request ("draft", "tests" or "refine"), for showing progress."""
+
+    def on_attempt(self, attempt: Attempt, cases: Sequence[Case]) -> None:
+        """Called when a version has been tried, for showing progress."""
+
+
+@functools.lru_cache(maxsize=20_000)  # the cells of a study try the same versions, and some of them loop for ever
+def _run_once(program: str, cases: tuple[str, ...], watch: str, executor: Executor | None) -> CasesRun:
+    return executor.submit(_run, program, cases, watch).result() if executor else _run(program, cases, watch)
+
+
+def _run(program: str, cases: tuple[str, ...], watch: str) -> CasesRun:
+    return shared_sandbox().run_cases([program], cases, watch=watch, limits=_LIMITS)[0]
