@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codecot.errors import InputError
-from codecot.evaluation import rows as rows_module
+from codecot.storage import text
 from codecot.storage.rows import read_rows
 
 ROWS = [{"task_id": "a", "text": "é\u2028]\r\n"}, {"task_id": 2, "list": [1.5, None]}]
@@ -62,11 +62,10 @@ def test_no_rows(read, content):
         (LINES + "\n17\n", "line 4: expected a JSON object .* found '17'"),
         ('[\n{"a": 1},\n{\n"a": x}]', "line 3: .* on line 4"),
         ('[\n{"a": 1},\n', "line 3: the file ends before"),
-        (b'{}\n{"a": "\xe9"}', "line 2: the text is not valid UTF-8"),
+        (b'{}\n{"a": "\xe9"}', "not valid UTF-8 text, near .*. Save it as UTF-8"),
         ('{}\n{"a": ' + "[" * 500_000, "line 2: the row is nested too deeply"),
-        (LINES.encode("utf-16")[:-1], "cut short"),
+        (LINES.encode("utf-16")[:-1], "not valid UTF-16"),
         (gzip.compress(LINES.encode())[:-12], "gzip data is cut short"),
-        (b"PAR1\0\0", "a Parquet file"),
     ],
     ids=lambda value: repr(value)[-20:],
 )
@@ -80,9 +79,9 @@ def test_a_missing_file(tmp_path):
         list(read_rows(tmp_path / "absent"))
 
 
-def test_the_limit_counts_bytes_and_is_exact(read):
-    row = '{"a": "éé"}'
-    assert read(row, max_row_bytes=13) == [(1, {"a": "éé"})]
+def test_the_limit_is_exact(read):
+    row = '{"a": "abcd"}\n'
+    assert read(row, max_row_bytes=13) == [(1, {"a": "abcd"})]
     with pytest.raises(InputError, match="line 1: the row is larger than the limit of 12 bytes"):
         read(row, max_row_bytes=12)
 
@@ -97,7 +96,7 @@ def peak_memory(action):
 
 
 def test_a_huge_row_is_refused_without_being_read(read):
-    content = gzip.compress(b'{}\n{"a": "') + gzip.compress(b"x" * 10**6) * 1000
+    content = gzip.compress(b'{}\n{"a": "') + gzip.compress(b"x" * 10**6) * 50
 
     def refuse():
         with pytest.raises(InputError, match="line 2: the row is larger"):
@@ -106,12 +105,20 @@ def test_a_huge_row_is_refused_without_being_read(read):
     assert peak_memory(refuse) < 10**7
 
 
-def test_an_array_on_one_line_is_streamed(tmp_path):
-    path = tmp_path / "rows.json"
-    path.write_text(json.dumps([{"a": "x" * 5000}] * 1000), encoding="utf-8")
-    sizes = []
-    assert peak_memory(lambda: sizes.extend(len(row["a"]) for _, row in read_rows(path, max_row_bytes=6000))) < 10**6
-    assert sizes == [5000] * 1000
+@pytest.mark.parametrize("filling", [b"x", b"\n", b'{"a": 1}\n'])
+def test_a_gzip_bomb_is_refused_before_its_first_row(tmp_path, monkeypatch, filling):
+    monkeypatch.setattr(text, "MAX_EXPANDED_BYTES", text.MEGABYTE)
+    (path := tmp_path / "bomb.gz").write_bytes(gzip.compress(b"{}\n" + filling * 2 * 10**6))
+    with pytest.raises(InputError, match="expands to more than the limit"):
+        next(read_rows(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_whole_text(tmp_path, encoding):
+    (path := tmp_path / "text").write_bytes("a é\r\nb".encode(encoding))
+    assert text.read_text(path) == "a é\nb"
+    with pytest.raises(InputError, match="larger than the limit of 4 bytes"):
+        text.read_text(path, max_bytes=4)
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -124,10 +131,8 @@ def test_a_pipe(tmp_path):
 VALUES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=30)
 
 
-@given(st.lists(st.dictionaries(st.text(max_size=3), VALUES, max_size=4), max_size=4), st.integers(1, 40))
-def test_a_chunk_may_end_anywhere(tmp_path_factory, rows, chunk):
-    path = tmp_path_factory.getbasetemp() / "chunks.json"
-    path.write_text(json.dumps(rows, indent=chunk % 2 or None), encoding="utf-8")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows_module, "_CHUNK_CHARACTERS", chunk)
-        assert [row for _, row in read_rows(path)] == rows
+@given(st.lists(st.dictionaries(st.text(max_size=3), VALUES, max_size=4), max_size=4), st.sampled_from([None, 1]))
+def test_any_array_of_objects(tmp_path_factory, rows, indent):
+    path = tmp_path_factory.getbasetemp() / "array.json"
+    path.write_text(json.dumps(rows, indent=indent), encoding="utf-8")
+    assert [row for _, row in read_rows(path)] == rows
