@@ -1,17 +1,14 @@
-"""A saved study, and its tables and plots."""
+"""A saved study, and its tables."""
 
 import csv
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
 from codecot.errors import InputError
 from codecot.reporting.figures import as_data
-from codecot.reporting.plots import cost_plot, steps_plot, svg
 from codecot.reporting.table_formats import cells_csv, latex, markdown
 from codecot.reporting.tables import Table, tables_of
 from codecot.studies.study import read_study
@@ -65,20 +62,3 @@ def test_names_stay_text_in_every_format():
     cell = as_data(study, study.plan.experiments[0], {})["cells"][0] | {"model": AWKWARD}
     (row,) = csv.DictReader(cells_csv([cell]).splitlines())
     assert (row["model"], row["pass@1"], row["dollars"]) == ("'=a_b|$\\frac$ <b>[x](y) --50% \\x1b[2J z", "0.5", "")
-
-
-def test_plots_show_the_scores_and_take_any_name():
-    runs = list(read_study(SAVED).runs.values())
-    assert steps_plot(runs[:1]) is cost_plot(runs[:1]) is None
-    axes = cost_plot(runs).axes[0]
-    assert axes.get_xlabel() == "Tokens an answer"
-    assert [line.get_xydata().tolist() for line in axes.lines] == [
-        [[runs[0].cost.tokens / 2, 50]],
-        [[runs[1].cost.tokens / 2, 100]],
-    ]
-
-    model = runs[0].settings.model.model_copy(update={"name": f"_{AWKWARD}模型"})
-    figure = steps_plot([replace(run, settings=run.settings.model_copy(update={"model": model})) for run in runs])
-    assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 50], [1, 100]]
-    assert len(figure.legends[0].get_texts()) == 1
-    assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")

@@ -8,10 +8,10 @@ from typing import Any
 from codecot.errors import InputError
 from codecot.exchange import Cost, Record
 from codecot.studies.results import Run
-from codecot.studies.statistics import interval, paired_interval, paired_test, with_interval
+from codecot.studies.statistics import interval, p_in_words, paired_interval, paired_test, with_interval
 from codecot.wording import counted
 
-_SIGNIFICANCE = 0.05
+SIGNIFICANCE = 0.05
 _MOST_NAMES = 12
 
 
@@ -60,7 +60,7 @@ class Comparison(Record):
 
     @property
     def within_noise(self) -> bool:
-        return self.p >= _SIGNIFICANCE
+        return self.p >= SIGNIFICANCE
 
     @property
     def cost_change(self) -> Cost | None:
@@ -99,8 +99,7 @@ class Comparison(Record):
 
     def verdict_in_words(self) -> str:
         verdict = "Within noise" if self.within_noise else f"A real {'gain' if self.difference > 0 else 'loss'}"
-        p = "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
-        return f"{verdict}: {p} by the {self.test}."
+        return f"{verdict}: {p_in_words(self.p)} by the {self.test}."
 
     def pairing_in_words(self) -> str:
         text = f"Paired on the {counted(self.tasks, 'task')} that both answered."

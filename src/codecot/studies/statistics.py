@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from codecot.evaluation.intervals import Z_95, interval
 
-__all__ = ["interval", "mcnemar", "paired_interval", "paired_test", "with_interval"]
+__all__ = ["interval", "mcnemar", "p_in_words", "paired_interval", "paired_test", "with_interval"]
 
 # The permutation test counts every possible sum of the differences, and so it needs them on a grid of modest size.
 _FINEST_GRID = 1000
@@ -15,6 +15,10 @@ _FINEST_GRID = 1000
 def with_interval(share: float, bounds: Sequence[float]) -> str:
     """For example `67.1% (95% interval 59.6 to 73.8)`."""
     return f"{share:.1%} (95% interval {100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})"
+
+
+def p_in_words(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def paired_interval(differences: Sequence[float]) -> tuple[float, float]:

@@ -1,0 +1,83 @@
+"""Gives recipes and runs the names that people know them by."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from codecot.recipe import STRATEGIES, Recipe
+from codecot.studies.experiments import Experiment
+from codecot.studies.results import Run, RunSettings
+from codecot.studies.study import Study
+
+
+@dataclass(frozen=True)
+class NamedRun:
+    """`name` is unique among the runs that were named together. `labels` are the other names that the run has."""
+
+    name: str
+    run: Run
+    labels: tuple[str, ...] = ()
+
+
+def recipe_name(recipe: Recipe) -> str:
+    """A strategy's name, or the nearest one with the knobs that differ: `retry`, or `retry ensemble=3`."""
+    knobs = dict(recipe)
+    changes = {name: _changes(dict(preset), knobs) for name, preset in STRATEGIES.items()}
+
+    def distance(name: str) -> tuple[int, int]:
+        # Two steps are nearer to one step than to none.
+        numbers = [knob for knob in changes[name] if type(knobs[knob]) is int]
+        return len(changes[name]), sum(bool(knobs[k]) != bool(getattr(STRATEGIES[name], k, 0)) for k in numbers)
+
+    nearest = min(STRATEGIES, key=distance)
+    return " ".join([nearest, *(word for word in str(recipe).split() if word.partition("=")[0] in changes[nearest])])
+
+
+def name_runs(runs: Sequence[Run], labels: Sequence[Sequence[str]] = ()) -> list[NamedRun]:
+    """Names each run by its recipe, and by whatever else tells it from the others, such as its model.
+
+    `labels` gives each run's other names, such as its folder. The first one tells runs with equal settings apart.
+    """
+    labels = labels or [()] * len(runs)
+    details = [_details(run.settings) for run in runs]
+    varying = [len(set(column)) > 1 for column in zip(*details, strict=True)]
+    names = [
+        ", ".join(
+            [recipe_name(run.settings.recipe), *(d for d, varies in zip(own, varying, strict=True) if varies and d)]
+        )
+        for run, own in zip(runs, details, strict=True)
+    ]
+    names = _told_apart(names, [own[0] if own else "" for own in labels])
+    names = _told_apart(names, [str(number) for number in range(1, len(runs) + 1)])
+    return [
+        NamedRun(name, run, tuple(label for label in dict.fromkeys(own) if label != name))
+        for name, run, own in zip(names, runs, labels, strict=True)
+    ]
+
+
+def study_runs(study: Study, experiments: Sequence[Experiment] | None = None) -> list[NamedRun]:
+    """Each distinct run of the study, or of some of its experiments, with the labels of all the cells that share it."""
+    runs: dict[str, Run] = {}
+    labels: dict[str, list[str]] = {}
+    for experiment in experiments or study.plan.experiments:
+        for cell, run in study.runs_of(experiment):
+            folder = study.run_folder(run.settings).name
+            runs[folder] = run
+            parts = [run.settings.model.name] * (len(study.plan.models) > 1)
+            parts += [experiment.name] * (len(study.plan.experiments) > 1)
+            labels.setdefault(folder, []).append(", ".join([*parts, cell.label]))
+    return name_runs(list(runs.values()), list(labels.values()))
+
+
+def _changes(preset: dict[str, Any], knobs: dict[str, Any]) -> list[str]:
+    return [knob for knob, value in knobs.items() if knob not in preset or preset[knob] != value]
+
+
+def _details(settings: RunSettings) -> list[str]:
+    return [settings.model.name, f"{settings.samples} samples" * (settings.samples > 1)]
+
+
+def _told_apart(names: list[str], marks: list[str]) -> list[str]:
+    counts = Counter(names)
+    return [f"{name} ({mark})" if counts[name] > 1 and mark else name for name, mark in zip(names, marks, strict=True)]
