@@ -1,11 +1,11 @@
 """Plots of pass@1. They use matplotlib's `Figure` alone, which needs no display and keeps no global state."""
 
+import contextlib
 import io
-import math
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -14,17 +14,128 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from codecot.recipe import STRATEGIES
 from codecot.reporting.figures import score_of
+from codecot.reporting.plot_labels import Label, write_labels
 from codecot.studies.results import Run
 from codecot.terminal import printable
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart. Shapes take over when they run out.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _SHAPES = "osD^vPX"
-_LONGEST_MODEL_NAME = 48
-_MOST_IN_LEGEND = 24
+_FRONT, _BEST, _OTHER = _COLOURS[0], _COLOURS[1], "#8c8c8c"
+_LONGEST_NAME = 60
+_MOST_NAMES = 24
+
+# Sizes in inches. The narrow one keeps its text legible on a phone.
+WIDE, NARROW = (6.4, 4.0), (3.7, 4.3)
 
 
-def steps_plot(runs: Sequence[Run]) -> Figure | None:
+class Point(NamedTuple):
+    """A recipe on a plot. `cost` is for one task, and `score` a share. A point with no name gets no label."""
+
+    name: str
+    cost: float
+    score: float
+    interval: tuple[float, float] | None = None
+    used_examples: bool = False
+
+
+def front_of(points: Sequence[Point]) -> list[Point]:
+    """The points that score higher than every cheaper one, cheapest first."""
+    front: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.cost, -point.score)):
+        if not front or point.score > front[-1].score:
+            front.append(point)
+    return front
+
+
+def front_plot(
+    points: Sequence[Point],
+    unit: str,
+    *,
+    best: Point | None = None,
+    score_label: str = "pass@1 (%)",
+    max_cost: float | None = None,
+    size: tuple[float, float] = WIDE,
+) -> Figure:
+    """Score against cost, with each name beside its point, a line along the front and a star on `best`.
+
+    Args:
+        points: The recipes to show.
+        unit: What their costs are in, "tokens" or "dollars".
+        best: The one of them that was chosen.
+        score_label: What the scores are.
+        max_cost: A limit on the cost, which is drawn if a point reaches it.
+        size: The figure's width and height.
+    """
+    scale = 1000 if unit == "dollars" else 1
+    figure, axes = _figure("Dollars for 1,000 tasks" if unit == "dollars" else "Tokens a task", score_label, size)
+    front = front_of(points)
+
+    def place(point: Point) -> tuple[float, float]:
+        return scale * point.cost, 100 * point.score
+
+    def colour(point: Point) -> str:
+        return _BEST if point == best else _FRONT if point in front else _OTHER
+
+    right = 1.15 * scale * max(point.cost for point in points) or 1
+    corners = [*map(place, front), (right, 100 * front[-1].score)]
+    axes.step(*zip(*corners, strict=True), where="post", color=_FRONT, linewidth=1, label="The front")
+    for point in points:
+        marker, width = ("*", 14) if point == best else ("o", 6)
+        axes.plot(*place(point), marker, color=colour(point), markersize=width, clip_on=False, zorder=3)
+        if point.interval and colour(point) != _OTHER:
+            ends = [100 * end for end in point.interval]
+            axes.plot([place(point)[0]] * 2, ends, color=colour(point), alpha=0.2, linewidth=3)
+    if max_cost is not None and max_cost <= max(point.cost for point in points):
+        axes.axvline(scale * max_cost, color="black", linestyle=":", label="--max-cost")
+    axes.margins(y=0.12)
+    _keep_to_percentages(axes)
+    axes.set_xlim(0, right)
+    axes.xaxis.set_major_locator(MaxNLocator(round(size[0]) + 1, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+
+    named = sorted((point for point in points if point.name), key=lambda point: (point != best, point not in front))
+    if any(point.used_examples for point in named):
+        axes.plot([], [], " ", label="\N{DAGGER} ran the task's examples")
+    figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize=9, columnspacing=0.5, handlelength=1.4)
+    labels = [
+        Label(_short(point.name) + " \N{DAGGER}" * point.used_examples, place(point), _label_style(colour(point)))
+        for point in named[:_MOST_NAMES]
+    ]
+    with _any_script():
+        write_labels(figure, labels, [place(point) for point in points])
+    return figure
+
+
+def _label_style(colour: str) -> dict[str, Any]:
+    if colour == _OTHER:
+        return {"color": "#444444", "fontsize": 9}
+    return {"color": colour, "fontsize": 10, "fontweight": "bold"}
+
+
+def cost_plot(
+    runs: Sequence[Run], names: Sequence[str] | None = None, size: tuple[float, float] = WIDE
+) -> Figure | None:
+    """`front_plot` of runs: in dollars where all have a price, else in tokens. None for fewer than two."""
+    named = [(name, run) for name, run in zip(names or _labels(runs), runs, strict=True) if run.results]
+    is_priced = all(run.cost.dollars for _, run in named)
+    points = list(dict.fromkeys(_point(name, run, is_priced) for name, run in named))
+    if len(points) < 2:
+        return None
+    return front_plot(points, "dollars" if is_priced else "tokens", best=front_of(points)[-1], size=size)
+
+
+def _point(name: str, run: Run, is_priced: bool) -> Point:
+    # Each answer is charged in full, even where the samples of a task shared their tests.
+    costs = [result.solution.cost for result in run.results]
+    cost = sum((cost.dollars or 0) if is_priced else cost.tokens for cost in costs) / len(costs)
+    score = score_of(run)
+    assert score is not None
+    name = name if run.is_complete else f"{name} (incomplete)"
+    return Point(name, cost, score.value, score.interval, run.settings.recipe.examples)
+
+
+def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure | None:
     """One line for each set of runs that differ only in their steps. None if there is no such set."""
     families: defaultdict[object, dict[int, Run]] = defaultdict(dict)
     for run in runs:
@@ -35,37 +146,22 @@ def steps_plot(runs: Sequence[Run]) -> Figure | None:
     lines = [[family[steps] for steps in sorted(family)] for family in families.values() if len(family) > 1]
     if not lines:
         return None
-    figure, axes = _figure("Most repairs (steps)", len(lines))
+    lines = lines[:_MOST_NAMES]
+    height = size[1] + 0.17 * len(lines)
+    figure, axes = _figure("Most repairs (steps)", "pass@1 (%), with its 95% interval", (size[0], height))
     labels = _labels([line[0] for line in lines], but="steps")
-    for number, (line, label) in enumerate(zip(lines, labels, strict=True)):
+    for number, line in enumerate(lines):
         nudge = (number - (len(lines) - 1) / 2) * min(0.05, 0.3 / len(lines))  # so that the bars hide no other
-        _draw(axes, [run.settings.recipe.steps + nudge for run in line], line, number, _marked(label, line))
+        places, scores = [run.settings.recipe.steps + nudge for run in line], [s for r in line if (s := score_of(r))]
+        colour, shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number // len(_COLOURS)]
+        axes.vlines(places, *([100 * s.interval[side] for s in scores] for side in (0, 1)), color=colour, alpha=0.4)
+        axes.plot(places, [100 * score.value for score in scores], f"{shape}-", color=colour, clip_on=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return _finished(figure, axes)
-
-
-def cost_plot(runs: Sequence[Run]) -> Figure | None:
-    """A point a run: in dollars where all have a price, else in tokens. None for fewer than two."""
-    runs = [run for run in runs if run.results]
-    if len(runs) < 2:
-        return None
-    # Each answer is charged in full, even where the samples of a task shared their tests.
-    costs = [[result.solution.cost for result in run.results] for run in runs]
-    is_priced = all(answers[0].dollars for answers in costs)
-    figure, axes = _figure("Dollars for 1,000 answers" if is_priced else "Tokens an answer", len(runs))
-    models = list(dict.fromkeys(run.settings.model for run in runs))
-    cells = list(dict.fromkeys((run.settings.recipe, run.settings.samples) for run in runs))
-    styles_a_model = math.ceil(len(cells) / len(_COLOURS)) * len(_COLOURS)  # a cell keeps its colour across models
-    for run, answers, label in zip(runs, costs, _labels(runs), strict=True):
-        settings = run.settings
-        number = models.index(settings.model) * styles_a_model + cells.index((settings.recipe, settings.samples))
-        total = sum(1000 * (cost.dollars or 0) if is_priced else cost.tokens for cost in answers)
-        _draw(axes, [total / len(answers)], [run], number, _marked(label, [run]))
-    axes.update_datalim([(0, 0)], updatey=False)
-    axes.autoscale_view()
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    return _finished(figure, axes)
+    _keep_to_percentages(axes)
+    legend = figure.legend(axes.lines, map(_short, labels), loc="outside lower center", frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # dollar signs in a name are not a formula
+    return figure
 
 
 def svg(figure: Figure) -> str:
@@ -81,46 +177,30 @@ def png(figure: Figure) -> bytes:
 
 def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
     stream = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a model's name may be in any script
+    with _any_script():
         figure.savefig(stream, format=kind, **options)
     return stream.getvalue()
 
 
-def _figure(x_label: str, entries: int) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7, 3.8 + 0.17 * min(entries, _MOST_IN_LEGEND)), layout="constrained")
-    axes = figure.add_subplot(xlabel=x_label, ylabel="pass@1 (%), with its 95% interval")
+@contextlib.contextmanager
+def _any_script() -> Iterator[None]:
+    """A name may be in a script that the font lacks, which is no cause for a warning."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _figure(x_label: str, y_label: str, size: tuple[float, float]) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.add_subplot(xlabel=x_label, ylabel=y_label, axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#e6e6e6")
+    axes.grid(axis="y", color="#ededed")
     return figure, axes
 
 
-def _draw(axes: Axes, places: Sequence[float], runs: Sequence[Run], number: int, label: str) -> None:
-    scores = [score for run in runs if (score := score_of(run))]
-    colour, shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number // len(_COLOURS) % len(_SHAPES)]
-    lows, highs = ([100 * score.interval[side] for score in scores] for side in (0, 1))
-    axes.vlines(places, lows, highs, color=colour, alpha=0.4)
-    line = "-" if len(runs) > 1 else ""
-    axes.plot(places, [100 * score.value for score in scores], shape + line, color=colour, label=label, clip_on=False)
-
-
-def _finished(figure: Figure, axes: Axes) -> Figure:
+def _keep_to_percentages(axes: Axes) -> None:
     low, high = axes.get_ylim()
     axes.set_ylim(max(0, low), min(100, high))
-    lines = list(axes.lines)[:_MOST_IN_LEGEND]
-    labels = [str(line.get_label()) for line in lines]
-    legend = figure.legend(
-        lines,
-        labels,
-        loc="outside lower center",
-        ncols=max(1, min(3, 84 // (max(map(len, labels)) + 6))),
-        frameon=False,
-        fontsize="small",
-        title=f"The first {len(lines)} of {len(axes.lines)}" if len(axes.lines) > len(lines) else None,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)  # dollar signs in a name are not a formula
-    return figure
 
 
 def _labels(runs: Sequence[Run], but: str = "") -> list[str]:
@@ -136,11 +216,5 @@ def _labels(runs: Sequence[Run], but: str = "") -> list[str]:
 
 
 def _short(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _LONGEST_MODEL_NAME else f"...{name[-_LONGEST_MODEL_NAME:]}"
-
-
-def _marked(label: str, runs: Sequence[Run]) -> str:
-    if runs[0].settings.recipe.examples and "examples=on" not in label:
-        label += " [examples]"
-    return label if all(run.is_complete for run in runs) else f"{label} (incomplete)"
+    name = " ".join(printable(name).split())
+    return name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"

@@ -1,0 +1,53 @@
+"""The plots of score against cost and against steps."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from codecot.reporting.plots import NARROW, WIDE, Point, cost_plot, front_of, front_plot, steps_plot, svg
+from codecot.studies.study import read_study
+
+SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"
+AWKWARD = "_a|$\\frac$ <b>\x1b[2J\n模型"
+
+
+def test_the_front_holds_what_nothing_cheaper_matches():
+    cheap, worse, best, tied = Point("a", 1, 0.2), Point("b", 1, 0.1), Point("c", 3, 0.5), Point("d", 4, 0.5)
+    assert front_of([tied, best, worse, cheap]) == [cheap, best]
+
+
+@pytest.mark.parametrize("size", [WIDE, NARROW])
+def test_crowded_points_get_names_that_cover_nothing(size):
+    crowd = [Point(f"{steps} steps", 2000 + 60 * steps, 0.28) for steps in range(2, 6)]
+    best = Point("retry", 1600, 0.37, (0.3, 0.44), used_examples=True)
+    points = [Point("standard", 460, 0.28), Point("", 4000, 0.2), *crowd, best]
+    axes = front_plot(points, "tokens", best=best, size=size).axes[0]
+    assert {text.get_text(): text.xy for text in axes.texts} == {
+        point.name + " †" * (point is best): (point.cost, 100 * point.score) for point in points if point.name
+    }
+    boxes = [text.get_window_extent() for text in axes.texts]
+    assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+    dots = [axes.transData.transform((point.cost, 100 * point.score)) for point in points]
+    assert not any(box.count_contains(dots) for box in boxes)
+    assert [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "*"] == [[[1600, 37]]]
+
+
+def test_runs_are_plotted_under_any_name():
+    runs = list(read_study(SAVED).runs.values())
+    assert steps_plot(runs[:1]) is cost_plot(runs[:1]) is None
+    figure = cost_plot(runs, ["first", AWKWARD])
+    assert figure.axes[0].get_xlabel() == "Tokens a task"
+    assert {text.get_text(): text.xy for text in figure.axes[0].texts} == {
+        "first": (runs[0].cost.tokens / 2, 50),
+        "_a|$\\frac$ <b>\\x1b[2J 模型": (runs[1].cost.tokens / 2, 100),
+    }
+    assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")
+
+    model = runs[0].settings.model.model_copy(update={"name": AWKWARD})
+    figure = steps_plot([replace(run, settings=run.settings.model_copy(update={"model": model})) for run in runs])
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 50], [1, 100]]
+    assert len(figure.legends[0].get_texts()) == 1
+    assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")
