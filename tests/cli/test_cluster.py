@@ -1,3 +1,4 @@
+import asyncio
 import importlib.metadata
 import json
 import os
@@ -108,6 +109,20 @@ def test_a_call_whose_worker_dies_under_it_is_made_again(two_machines, tmp_path)
 
     with cluster(two_machines.scheduler_address) as executor:
         assert executor.submit(die_the_first_time, tmp_path / "died").result() == "second try"
+
+
+def test_results_that_are_slow_to_arrive_are_waited_for(monkeypatch):
+    """As on a loaded machine: Dask fetches results in shared batches, and each takes longer than we wait at a time."""
+    monkeypatch.setattr(dask_executor, "_LOOK_EVERY_SECONDS", 0.02)
+    with local_cluster(1) as machines, cluster(machines.scheduler_address) as executor:
+        gather = machines.scheduler.handlers["gather"]
+
+        async def slowly(keys):
+            await asyncio.sleep(0.2)
+            return await gather(keys=keys)
+
+        machines.scheduler.handlers["gather"] = slowly
+        assert list(executor.map(abs, range(-20, 0), timeout=60)) == list(range(20, 0, -1))
 
 
 def test_losing_every_worker_is_an_error_and_not_a_wait_for_ever(monkeypatch):

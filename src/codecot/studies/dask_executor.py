@@ -1,5 +1,6 @@
 """A Dask cluster as a plain executor, whose own failures are errors and never verdicts."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import functools
@@ -43,20 +44,25 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
     def _call(self, call: Callable[[], Any]) -> Any:
         try:
             future = self._client.submit(call, key=f"codecot-{uuid.uuid4().hex}")
+            # A time limit on Dask's own `result` would cancel the fetch, which it shares with other calls.
+            fetched = asyncio.run_coroutine_threadsafe(_fetch(future), self._client.loop.asyncio_loop)
             had_workers = time.monotonic()
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    return future.result(_LOOK_EVERY_SECONDS)
+            while not concurrent.futures.wait([fetched], _LOOK_EVERY_SECONDS).done:
                 if self._client.nthreads():
                     had_workers = time.monotonic()
                 elif time.monotonic() - had_workers > NEXT_WORKER_SECONDS:
                     raise CodeCoTError(f"The cluster has lost all its workers. Start some. {_GO_ON}")
+            return fetched.result()
         except CodeCoTError:
             raise
         except distributed.KilledWorker:
             raise CodeCoTError(f"Workers keep dying on one task. Look at their logs and memory. {_GO_ON}") from None
         except Exception as error:
             raise CodeCoTError(f"The cluster failed ({type(error).__name__}: {error}). {_GO_ON}") from error
+
+
+async def _fetch(future: distributed.Future) -> Any:
+    return await future
 
 
 @contextlib.contextmanager
