@@ -42,7 +42,15 @@ class Cost(Record):
 
 
 class Exchange(Record):
-    """One request as it was sent, and its reply. `key` names the request in the reply store."""
+    """One request as it was sent, and its reply.
+
+    Attributes:
+        key: Names the request in the reply store.
+        cut_off: The reply ended at the token limit.
+        model: The name of the model that answered. Empty in older records.
+        model_version: What the server called that model, such as `gpt-4o-mini-2024-07-18`. Empty if it did not say.
+        filtered: The provider's content filter withheld the reply, or the rest of it.
+    """
 
     purpose: str
     key: str
@@ -52,3 +60,6 @@ class Exchange(Record):
     reply: str
     cut_off: bool
     cost: Cost
+    model: str = ""
+    model_version: str = ""
+    filtered: bool = False

@@ -209,7 +209,7 @@ def test_a_dspy_provider_is_reached_retried_and_stored(scripted, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_BASE", server.url)
     monkeypatch.setenv("DEEPSEEK_API_KEY", "none")
     model = codecot.connect("deepseek/scripted")
-    assert isinstance(model._backend, Provider)
+    assert isinstance(model._endpoint.backend, Provider)
     assert [model.ask(request(), "draft").reply for _ in range(2)] == ["through DSPy"] * 2
     assert (len(server.asked), model.source.identity) == (2, f"deepseek/scripted at {server.url}")
 
@@ -228,7 +228,7 @@ def test_a_damaged_or_newer_store_is_named_and_left_alone(scripted, tmp_path):
 
 def test_a_full_disk_is_named(scripted):
     model = scripted(in_turn("x" * 100_000)).connect()
-    with model._store._database() as database:
+    with model._endpoint.store.database() as database:
         database.execute("PRAGMA max_page_count = 8")
     with pytest.raises(CodeCoTError, match="disk is full"):
         model.ask(request(), "draft")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 from codecot.cli.options import option
 
-_MODEL_HELP = "local (the default), local:FILE_OR_HUB_ID, or a DSPy name such as openai/gpt-4o-mini."
+_MODEL_HELP = "local (the default), local:FILE_OR_HUB_ID, a DSPy name such as openai/gpt-4o-mini, or NAME@URL."
 
 
 ModelName = Annotated[str | None, option("Model", _MODEL_HELP, "--model", envvar="CODECOT_MODEL")]
@@ -42,6 +42,12 @@ class ModelOptions:
     ] = None
     max_tokens: Annotated[int | None, option("Model", "The longest reply.", envvar="CODECOT_MAX_TOKENS")] = None
     no_thinking: Annotated[bool, option("Model", "Turn a Qwen-style thinking mode off.", "--no-thinking")] = False
+    strong_model: Annotated[
+        str | None, option("Model", "A second, dearer model, for --escalate.", envvar="CODECOT_STRONG_MODEL")
+    ] = None
+    strong_price: Annotated[
+        str | None, option("Model", "As --price, for the strong model.", envvar="CODECOT_STRONG_PRICE")
+    ] = None
 
     def connect(self, name: str | None) -> "Model":
         from codecot.models.connect import connect
@@ -56,6 +62,8 @@ class ModelOptions:
             temperature=self.temperature,
             max_tokens=self.max_tokens,
             thinking=False if self.no_thinking else None,
+            strong_model=self.strong_model,
+            strong_price=self.strong_price,
         )
 
 

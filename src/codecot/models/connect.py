@@ -1,21 +1,26 @@
 """Turns a user's settings into a `Model`."""
 
 import functools
+import json
 import logging
 import math
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import dspy
+from dspy.clients.requests import generation_options
 from pydantic import ValidationError
 
 from codecot.errors import InputError
 from codecot.models.backend import Backend, is_reasoning_model, public_address
+from codecot.models.budget import Account
+from codecot.models.endpoint import Endpoint
 from codecot.models.export import Replay
 from codecot.models.model import Model
 from codecot.models.prices import Price, listed_price
-from codecot.models.request import Sampling, Source
+from codecot.models.request import Sampling, Source, split_address
 from codecot.models.store import ReplyStore
 
 log = logging.getLogger(__name__)
@@ -38,53 +43,100 @@ def connect(
     temperature: float | None = None,
     max_tokens: int | None = None,
     thinking: bool | None = None,
+    strong_model: str | None = None,
+    strong_price: str | None = None,
 ) -> Model:
-    """The model to ask, behind the reply store. An argument left out is read from its `CODECOT_*` variable.
+    """Returns the model to ask, behind the reply store. Nothing is sent until a request is missing from the store.
 
         model = codecot.connect("openai/gpt-4o-mini", budget=2.0)
 
-    The default is `local`: a key in the environment never selects a paid model. Nothing is sent until a request
-    is missing from the store.
+    An argument that is left out is read from its variable, such as `CODECOT_BASE_URL`.
+
+    Args:
+        model: `local` (the default), `local:FILE_OR_HUB_ID`, a DSPy name, or `NAME@URL`.
+        base_url: The address of an OpenAI-compatible server, for the models that name none.
+        store: The reply store's folder.
+        replay: An export that answers in place of the models.
+        budget: The dollars after which no further request is sent.
+        price: Dollars for a million tokens in and out, such as `"0.15,0.60"`.
+        temperature: That of further drafts and samples.
+        max_tokens: The longest reply.
+        thinking: False asks a model not to think before it answers.
+        strong_model: A second, dearer model on the same store and budget. It becomes `.strong`.
+        strong_price: As `price`, for the strong model.
     """
     model = model or _variable("MODEL")
     base_url = base_url or _variable("BASE_URL")
     replay = replay or _variable("REPLAY")
     price = price or _variable("PRICE")
+    strong_model = strong_model or _variable("STRONG_MODEL")
+    strong_price = strong_price or _variable("STRONG_PRICE")
     budget = _number("BUDGET") if budget is None else budget
     temperature = _number("TEMPERATURE") if temperature is None else temperature
     limit = _number("MAX_TOKENS") if max_tokens is None else max_tokens
 
-    backend: Backend | Replay
-    if replay:
-        backend = Replay(Path(replay))
-        source = backend.source(model)
-    else:
-        source, backend = _reach(model, base_url)
-    source = _with_sampling(source, temperature=temperature, max_tokens=limit, max_test_tokens=limit, thinking=thinking)
-    rates = Price.parse(price) if price else listed_price(source.name)
-    settings = {"price": price, "temperature": temperature, "max_tokens": max_tokens, "thinking": thinking}
-    return Model(
-        source,
-        backend,
-        store=None if replay else ReplyStore(store),
-        price=rates,
-        budget=None if replay else _usable_budget(budget, source.name, rates),
-        reconnect=functools.partial(connect, source.name, base_url, store, replay, budget, **settings),  # type: ignore[arg-type]
-    )
+    export = Replay(Path(replay)) if replay else None
+    replies = None if replay else ReplyStore(store)
+
+    def endpoint(name: str | None, rates: str | None, prefix: str, besides: Source | None = None) -> Endpoint:
+        source, backend = (export.source(name, f"{prefix}model", besides), export) if export else _reach(name, base_url)
+        source = _with_sampling(
+            source, temperature=temperature, max_tokens=limit, max_test_tokens=limit, thinking=thinking
+        )
+        known = Price.parse(rates, f"{prefix}price") if rates else listed_price(source.name)
+        if budget is not None and not (known or export or source.is_local):
+            raise InputError(
+                f"--budget needs a price, and none is known for {source.name}. "
+                f"Give dollars for a million tokens in and out, such as {prefix}price 0.15,0.60."
+            )
+        return Endpoint(source, backend, replies, known)
+
+    if budget is not None and (math.isnan(budget) or budget < 0):
+        raise InputError(f"--budget cannot be {budget}. Give dollars, such as 2.50.")
+    strong = endpoint(strong_model, strong_price, "--strong-") if strong_model else None
+    first = endpoint(model, price, "--", strong.source if strong else None)
+    if budget is not None and not (export or first.price or (strong and strong.price)):
+        log.info("The local model is free, so --budget does not bind.")
+    settings: dict[str, Any] = {
+        "price": price,
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+        "thinking": thinking,
+        "strong_model": strong_model,
+        "strong_price": strong_price,
+    }
+    name = first.source.name if first.source.is_local else model
+    reconnect = functools.partial(connect, name, base_url, store, replay, budget, **settings)
+    return Model.at(first, Account(replies, budget) if replies else None, strong, reconnect)
 
 
 def model_for(lm: dspy.BaseLM) -> Model:
-    """`lm` as a `Model`. One that the user configured in DSPy keeps its own cache and retries, and skips the store."""
+    """`lm` as a `Model`. A plain `dspy.LM` keeps its own settings, cache, retries and callbacks."""
     if isinstance(lm, Model):
         return lm
     from codecot.models.provider import Provider
 
-    name = str(lm.model)
-    limit = lm.kwargs.get("max_tokens") or lm.kwargs.get("max_completion_tokens")
-    source = Source(name=name, identity=name, sampling=_hosted_sampling(name))
-    return Model(
-        _with_sampling(source, max_tokens=limit, max_test_tokens=limit), Provider(lm), price=listed_price(name)
-    )
+    name, settings = str(lm.model), generation_options(lm)
+    limit = settings.pop("max_tokens", None) or settings.pop("max_completion_tokens", None)
+    settings.pop("temperature", None)
+    address = lm.kwargs.get("api_base") or lm.kwargs.get("base_url") or _address_variable(name)
+    identity = f"{name} at {public_address(address)}" if address else name
+    if settings:
+        identity += f" with {json.dumps(settings, sort_keys=True, default=repr)}"
+    source = Source(name=name, identity=identity, sampling=_hosted_sampling(name))
+    source = _with_sampling(source, max_tokens=limit, max_test_tokens=limit)
+    # The name of an engine that the user wrote does not say what answers, so its replies are not stored.
+    endpoint = Endpoint(source, Provider(lm), price=listed_price(name), is_storable=isinstance(lm.engine, str))
+    model = Model.at(endpoint)
+    model.kwargs |= {key: lm.kwargs[key] for key in ("temperature", "rollout_id", "n") if key in lm.kwargs}
+    model.tells_dspy = False
+    return model
+
+
+def _address_variable(name: str) -> str | None:
+    """DSPy sends a provider's requests elsewhere when one of these is set, and then another model answers."""
+    provider = name.partition("/")[0].upper()
+    return os.environ.get(f"{provider}_API_BASE") or os.environ.get(f"{provider}_BASE_URL")
 
 
 def _reach(name: str | None, base_url: str | None) -> tuple[Source, Backend]:
@@ -105,24 +157,26 @@ def _reach(name: str | None, base_url: str | None) -> tuple[Source, Backend]:
             return source, Server("local", engine_url, _key("CODECOT_API_KEY"), "CODECOT_API_KEY")
         return source, LocalServer(weights)
 
+    name, own_address = split_address(name)
+    base_url = own_address or base_url
     provider, slash, served_name = name.partition("/")
     if not base_url and (provider == "openai" or not slash):
         base_url = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
     if not base_url:
         from codecot.models.provider import Provider
 
-        # DSPy sends a provider's requests elsewhere when one of these is set, and then another model answers.
-        elsewhere = os.environ.get(f"{provider.upper()}_API_BASE") or os.environ.get(f"{provider.upper()}_BASE_URL")
+        elsewhere = _address_variable(name)
         identity = f"{name} at {public_address(elsewhere)}" if elsewhere else name
         return Source(name=name, identity=identity, sampling=_hosted_sampling(name)), Provider.named(name)
 
     from codecot.models.server import Server
 
-    _check_address(base_url, "--base-url (CODECOT_BASE_URL)")
+    _check_address(base_url, f"What follows {name}@" if own_address else "--base-url (CODECOT_BASE_URL)")
     served_name = served_name if served_name and provider in _SERVER_PREFIXES else name
     variable = "CODECOT_API_KEY" if _variable("API_KEY") else "OPENAI_API_KEY"
     identity = f"{served_name} at {public_address(base_url)}"
-    source = Source(name=name, identity=identity, sampling=_hosted_sampling(name))
+    shown = f"{name}@{public_address(base_url)}" if own_address else name
+    source = Source(name=shown, identity=identity, sampling=_hosted_sampling(name))
     return source, Server(served_name, base_url, _key(variable), variable)
 
 
@@ -155,20 +209,6 @@ def _with_sampling(source: Source, **settings: float | bool | None) -> Source:
         problem = error.errors()[0]
         flag = str(problem["loc"][0]).replace("_", "-")
         raise InputError(f"--{flag} cannot be {problem['input']!r}: {problem['msg']}.") from None
-
-
-def _usable_budget(budget: float | None, name: str, price: Price | None) -> float | None:
-    if budget is not None and (math.isnan(budget) or budget < 0):
-        raise InputError(f"--budget cannot be {budget}. Give dollars, such as 2.50.")
-    if budget is None or price is not None:
-        return budget
-    if name.startswith("local:"):
-        log.info("The local model is free, so --budget does not bind.")
-        return None
-    raise InputError(
-        f"--budget needs a price, and none is known for {name}. "
-        "Give dollars for a million tokens in and out, such as --price 0.15,0.60 (CODECOT_PRICE)."
-    )
 
 
 def _variable(name: str) -> str | None:

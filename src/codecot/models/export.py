@@ -53,14 +53,16 @@ class Replay:
         self._pythons = sorted({entry.python for entry in entries})
         self.sources = [source for source, _ in Counter(entry.source for entry in entries).most_common()]
 
-    def source(self, name: str | None) -> Source:
-        """The model that `name` means, with the sampling that most of its replies had."""
+    def source(self, name: str | None, flag: str = "--model", besides: Source | None = None) -> Source:
+        """The model that `name` means, with the sampling that most of its replies had. No name means the only one."""
         matches = [source for source in self.sources if source.is_called(name)]
+        if besides and name is None:
+            matches = [source for source in matches if source.identity != besides.identity] or matches
         if len({source.identity for source in matches}) != 1:
             # The same name on two servers is two models, which only their identities tell apart.
             names, identities = ({getattr(source, part) for source in self.sources} for part in ("name", "identity"))
             held = sorted(names if len(names) == len(identities) else identities)
-            raise InputError(f"{self.path} holds replies of {' and '.join(held)}. Choose one with --model.")
+            raise InputError(f"{self.path} holds replies of {' and '.join(held)}. Choose one with {flag}.")
         return matches[0]
 
     def get(self, key: str) -> Reply:

@@ -2,59 +2,57 @@
 
 import contextlib
 import copy
-import datetime
-import secrets
+import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-import dspy
-from dspy import lm15
-
-from codecot.exchange import Cost, Exchange, Message
-from codecot.models.backend import Backend, send_patiently
-from codecot.models.budget import Budget
-from codecot.models.errors import MissingReply, ModelError
+from codecot.exchange import Cost, Exchange
+from codecot.models.backend import Backend
+from codecot.models.budget import Account
+from codecot.models.dspy_lm import DspyLM
+from codecot.models.endpoint import Endpoint
+from codecot.models.errors import MissingReply
 from codecot.models.export import Replay
-from codecot.models.prices import Price, listed_context, priced
+from codecot.models.prices import Price, priced
 from codecot.models.request import Reply, Request, Sampling, Source
-from codecot.models.store import ReplyStore
+
+Guess = Callable[["Model", Request], Reply]
+Hook = Callable[[str, Callable[[], Exchange]], Exchange]
 
 
-@dataclass
-class _Health:
-    """Shared by a model's copies."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    checked: bool = False
-    failure: ModelError | None = None
-
-
-class Model(dspy.BaseLM):
+class Model(DspyLM):
     """Made by `codecot.connect`. It is a DSPy language model too, so `dspy.configure(lm=model)` takes it."""
 
-    def __init__(
-        self,
-        source: Source,
-        backend: Backend | Replay,
-        *,
-        store: ReplyStore | None = None,
-        price: Price | None = None,
-        budget: float | None = None,
-        reconnect: Callable[[], "Model"] | None = None,
-    ) -> None:
-        super().__init__(source.name, cache=False, num_retries=0, engine=_ForOtherPrograms(self))
-        self.source = source
-        self.price = price
-        self.job = secrets.token_hex(8)
-        self._reconnect = reconnect
-        self._backend = backend
-        self._store = store
-        self._budget = None if budget is None else Budget(budget, lambda: self.spent)
-        self._health = _Health()
+    def __init__(self, source: Source, backend: Backend) -> None:
+        """A model with no store, price or budget."""
+        super().__init__(source.name, cache=False, num_retries=0)
+        self._endpoint = Endpoint(source, backend)
+        self._strong: Endpoint | None = None
+        self._accounts: list[Account] = []  # the first is the command's
+        self._reconnect: Callable[[], Model] | None = None
         self._offline = False
+        self._guess: Guess | None = None
+        self._hooks: tuple[Hook, ...] = ()
         self._turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+
+    @classmethod
+    def at(
+        cls,
+        endpoint: Endpoint,
+        account: Account | None = None,
+        strong: Endpoint | None = None,
+        reconnect: Callable[[], "Model"] | None = None,
+    ) -> Self:
+        model = cls(endpoint.source, endpoint.backend)  # type: ignore[arg-type]
+        model._endpoint, model._strong, model._reconnect = endpoint, strong, reconnect
+        model._accounts = [account] if account else []
+        return model
+
+    @property
+    def source(self) -> Source:
+        return self._endpoint.source
 
     @property
     def name(self) -> str:
@@ -65,60 +63,93 @@ class Model(dspy.BaseLM):
         return self.source.sampling
 
     @property
+    def price(self) -> Price | None:
+        return self._endpoint.price
+
+    @property
     def is_local(self) -> bool:
-        return self.name.startswith("local:")
+        return self.source.is_local
 
     @property
     def is_replay(self) -> bool:
-        return isinstance(self._backend, Replay)
+        return isinstance(self._endpoint.backend, Replay)
+
+    @property
+    def strong(self) -> Self | None:
+        """The second, dearer model, on the same store and budget and through the same view."""
+        if self._strong is None:
+            return None
+        view = self.copy(model=self._strong.source.name)
+        view._endpoint = self._strong
+        return view
 
     @property
     def spent(self) -> Cost:
-        """What the fresh replies have cost, in this process and in those forked from it."""
-        return priced(self._store.spent(self.job) if self._store else Cost(), self.price)
+        """What fresh replies were billed, for this model and all that worked beside it, in forked processes too."""
+        charges = self._accounts[0].charges() if self._accounts else {}
+        paid = Cost.total(cost for name, cost in charges.items() if cost.dollars or not name.startswith("local:"))
+        total = Cost.total(charges.values())
+        if not paid.requests:
+            return priced(total, self.price)
+        return total.model_copy(update={"dollars": paid.dollars})  # a local model adds nothing to the bill
 
     def check(self) -> None:
-        """Starts the local engine or checks the endpoint. Left uncalled, the first fresh request does it."""
-        health, earlier_failure = self._health, self._health.failure
-        with health.lock:
-            if health.checked or isinstance(self._backend, Replay):
-                return
-            if health.failure and health.failure is not earlier_failure:
-                raise health.failure  # those who waited fail with the one who asked, not each after a time-out
-            try:
-                self._backend.check()
-            except ModelError as error:
-                health.failure = error
-                raise
-            health.checked = True
+        """Starts the local engine or checks the server. Left uncalled, the first fresh request does it."""
+        self._endpoint.check()
 
     def context_tokens(self) -> int | None:
-        if isinstance(self._backend, Replay):
-            return None
-        self.check()
-        return self._backend.context_tokens() or listed_context(self.name)
+        """How many tokens a request and its reply may have together, where that is known."""
+        return self._endpoint.context_tokens()
 
-    def offline(self) -> "Model":
-        """A view that answers from the store alone, and raises `MissingReply` where it would have to spend."""
+    def offline(self, guess: Guess | None = None) -> Self:
+        """A view that answers from the store alone.
+
+        Args:
+            guess: Is called with the model and the request where the view would have to spend, and makes a reply up.
+                Without it, `MissingReply` is raised.
+        """
         view = copy.copy(self)
-        view._offline = True
+        view._offline, view._guess = True, guess
         return view
 
-    def at_most(self, requests: int) -> "Model":
+    def at_most(self, requests: int) -> Self:
         """A view that has no more than so many requests in flight."""
         view = copy.copy(self)
         view._turn = threading.Semaphore(requests)
         return view
 
+    def through(self, hook: Hook) -> Self:
+        """A view whose every request goes through `hook(key, ask)`, which may call `ask()` for the exchange."""
+        view = copy.copy(self)
+        view._hooks = (*self._hooks, hook)
+        return view
+
+    def beside(self, other: "Model") -> Self:
+        """`other` as a part of this model's command: on its budget, store or export, and through its view."""
+        if other is self:
+            return self
+        view, ours, theirs = copy.copy(self), self._endpoint, other._endpoint
+        if self.is_replay and not other.is_replay:
+            theirs = dataclasses.replace(theirs, backend=ours.backend)
+        elif ours.store and theirs.is_storable and (theirs.store is None or theirs.store.is_default):
+            theirs = dataclasses.replace(theirs, store=ours.store)
+        view._endpoint = theirs
+        jobs = {account.job for account in self._accounts}
+        view._accounts = self._accounts + [account for account in other._accounts if account.job not in jobs]
+        view._offline = self._offline or other._offline
+        view.model, view.kwargs, view.tells_dspy = other.model, other.kwargs, other.tells_dspy
+        return view
+
     def ask(self, request: Request, purpose: str) -> Exchange:
+        """Answers `request` from the store, or else from the model."""
         key = request.key(self.source.identity)
+        ask = functools.partial(self._exchange, key, request, purpose)
+        for hook in self._hooks:
+            ask = functools.partial(hook, key, ask)
+        return ask()
+
+    def _exchange(self, key: str, request: Request, purpose: str) -> Exchange:
         reply = self._reply(key, request)
-        cost = Cost(
-            requests=1,
-            prompt_tokens=reply.prompt_tokens,
-            completion_tokens=reply.completion_tokens,
-            seconds=reply.seconds,
-        )
         return Exchange(
             purpose=purpose,
             key=key,
@@ -127,90 +158,48 @@ class Model(dspy.BaseLM):
             sample=request.sample,
             reply=reply.text,
             cut_off=reply.cut_off,
-            cost=priced(cost, self.price),
-        )
-
-    def remember(self, exchange: Exchange) -> None:
-        """Lets `dspy.inspect_history` show an exchange."""
-        self.update_history(
-            {
-                "prompt": None,
-                "messages": [message.model_dump() for message in exchange.messages],
-                "outputs": [exchange.reply],
-                "cost": exchange.cost.dollars,
-                "model": self.name,
-                "timestamp": datetime.datetime.now().isoformat(),
-            }
+            cost=priced(reply.cost, self.price),
+            model=self.name,
+            model_version=reply.model_version,
+            filtered=reply.filtered,
         )
 
     def _reply(self, key: str, request: Request) -> Reply:
-        if isinstance(self._backend, Replay):
-            return self._backend.get(key)
-        if self._store is None:
-            with self._turn:
-                return self._backend.send(request)
-        # Looking would create the store, and a dry run writes nothing.
-        if (not self._offline or self._store.path.exists()) and (reply := self._store.get(key)):
+        if reply := self._endpoint.stored(key):
             return reply
+        if self._guess:
+            return self._guess(self, request)
         if self._offline:
             raise MissingReply(f"The store has no reply of {self.name} to this request.")
-        with self._store.claim(key):
-            if reply := self._store.get(key):
-                return reply
-            with self._budget.allow() if self._budget else contextlib.nullcontext():
-                self.check()
-                with self._turn:
-                    reply = send_patiently(self._backend, request)
-                return self._store.put(key, self.source, request, reply, self.job)
+        return self._endpoint.fetch(request, self._accounts, self._turn)
 
     def dump_state(self) -> dict[str, Any]:
         """A saved program names no model: whoever loads it chooses one."""
         return {}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # optimizers copy programs, and the copies must share one store and one budget
 
-    def __copy__(self) -> "Model":
+    def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the settings, and no key or connection."""
-        return self._reconnect, (), {"job": self.job}
+        jobs = [(account.job, account.jobs) for account in self._accounts[:1]]
+        return self._reconnect, (), {"jobs": jobs, "kwargs": self.kwargs, "is_strong": self._endpoint is self._strong}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.kwargs = state.get("kwargs", self.kwargs)
+        for account, (job, jobs) in zip(self._accounts, state.get("jobs", ()), strict=False):
+            account.job, account.jobs = job, jobs
+        if state.get("is_strong") and self._strong:
+            self._endpoint, self.model = self._strong, self._strong.source.name
 
 
 def share_budget(models: Sequence[Model]) -> None:
     """Makes the budget that each was given cover them all together."""
-    budgets = [model._budget for model in models if model._budget]
-    paid = [model for model in models if model._budget]
-    if budgets:
-        shared = Budget(budgets[0].dollars, lambda: Cost.total(model.spent for model in paid))
-        for model in paid:
-            model._budget = shared
-
-
-class _ForOtherPrograms:
-    """Serves DSPy's own adapters, such as an optimizer's that proposes instructions. Text only."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    def complete(self, asked: lm15.Request) -> lm15.Response:
-        messages = [Message(role="system", content=asked.system)] if asked.system else []
-        messages += [Message(role=message.role, content=message.text or "") for message in asked.messages]
-        request = Request(
-            messages=messages,
-            temperature=asked.config.temperature or 0.0,
-            max_tokens=asked.config.max_tokens or self._model.sampling.max_tokens,
-            sample=asked.config.seed or 0,
-            thinking=self._model.sampling.thinking,
-        )
-        exchange = self._model.ask(request, "other")
-        return lm15.Response(
-            id=exchange.key,
-            model=asked.model,
-            message=lm15.Message.assistant(exchange.reply),
-            finish_reason="length" if exchange.cut_off else "stop",
-            usage=lm15.Usage(input_tokens=exchange.cost.prompt_tokens, output_tokens=exchange.cost.completion_tokens),
-        )
+    accounts = [account for model in models for account in model._accounts]
+    for account in accounts:
+        account.jobs = [each.job for each in accounts]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from codecot.errors import InputError
 from codecot.exchange import Cost
+from codecot.models.request import split_address
 from codecot.wording import counted
 
 
@@ -15,13 +16,13 @@ class Price(NamedTuple):
     completion: float
 
     @classmethod
-    def parse(cls, text: str) -> "Price":
+    def parse(cls, text: str, flag: str = "--price") -> "Price":
         try:
             rates = [float(part.strip().removeprefix("$")) for part in text.split(",")]
         except ValueError:
             rates = []
         if len(rates) != 2 or not all(math.isfinite(rate) and rate >= 0 for rate in rates):
-            raise InputError(f"--price cannot be {text!r}. Give dollars for a million tokens in and out: 0.15,0.60")
+            raise InputError(f"{flag} cannot be {text!r}. Give dollars for a million tokens in and out: 0.15,0.60")
         return cls(*rates)
 
 
@@ -55,6 +56,7 @@ def listed_reply_limit(name: str) -> int | None:
 
 
 def _listing(name: str) -> dict[str, Any]:
+    name = split_address(name)[0]
     if name.startswith("local:"):
         return {}
     from dspy.clients.model_metadata import model_info

@@ -7,11 +7,12 @@ from typing import Any
 
 import dspy
 from dspy.clients.call_result import response_text
+from dspy.clients.execution import execute, prepare
 from dspy.clients.requests import build_request
-from dspy.lm15 import Message
 from dspy.utils import exceptions
 
 from codecot.models import backend
+from codecot.models.dspy_lm import as_prompt
 from codecot.models.errors import ContextOverflow, ModelError, ModelSettingError, RequestFailed, Unavailable
 from codecot.models.prices import listed_context
 from codecot.models.request import Reply, Request
@@ -21,7 +22,8 @@ _OPENAI_ADDRESS = "https://api.openai.com/v1"
 
 
 class Provider:
-    def __init__(self, lm: dspy.BaseLM) -> None:
+    def __init__(self, lm: dspy.BaseLM, *, is_ours: bool = False) -> None:
+        self._is_ours = is_ours
         self._name = str(lm.model)
         self._lms = {os.getpid(): lm}
         self._original = lm
@@ -31,13 +33,13 @@ class Provider:
     def named(cls, name: str) -> "Provider":
         try:
             # The reply store is the cache, and `send_patiently` the retry loop.
-            return cls(dspy.LM(name, cache=False, num_retries=0, timeout=backend.TIMEOUT_SECONDS))
+            return cls(dspy.LM(name, cache=False, num_retries=0, timeout=backend.TIMEOUT_SECONDS), is_ours=True)
         except ValueError as error:
             raise ModelSettingError(f"--model cannot be {name!r}: {error}. {_NAME_HINT}") from None
 
     def check(self) -> None:
         """Other providers have no request that is free and common to all; their first request is the check."""
-        if self._name.startswith("openai/"):
+        if self._is_ours and self._name.startswith("openai/"):
             if not os.environ.get("OPENAI_API_KEY"):
                 raise ModelSettingError(
                     f"{self._name} needs a key. Set OPENAI_API_KEY, or give --base-url for a server of your own."
@@ -51,16 +53,13 @@ class Provider:
         if os.getpid() not in self._lms:  # a deep copy leaves the parent's connections behind
             self._lms[os.getpid()] = copy.deepcopy(self._original)
         lm = self._lms[os.getpid()]
-        system = "\n\n".join(message.content for message in request.messages if message.role == "system")
-        turns = [
-            Message.user(message.content) if message.role == "user" else Message.assistant(message.content)
-            for message in request.messages
-            if message.role != "system"
-        ]
-        prompt = dspy.adapters.Prompt(system=system or None, messages=turns)
         started = time.monotonic()
         try:
-            response = lm(build_request(lm, prompt, self._options(lm, request)), rollout_id=request.sample or None)
+            asked = build_request(lm, as_prompt(request.messages), self._options(lm, request))
+            if self._is_ours:  # the `Model` has told DSPy's callbacks, usage and history
+                response = execute(lm, prepare(lm, asked, {})).responses[0]
+            else:
+                response = lm(asked, rollout_id=request.sample or None)
         except exceptions.LMError as error:
             raise self._explain(error) from None
         usage = response.usage.input_tokens, response.usage.output_tokens
@@ -75,7 +74,7 @@ class Provider:
             options["response_format"] = backend.response_format(request.json_schema)
         if not request.thinking and lm.supports_reasoning:
             options["reasoning_effort"] = "none"
-        return options
+        return options | request.options
 
     def _explain(self, error: exceptions.LMError) -> ModelError:
         said = str(error.message)

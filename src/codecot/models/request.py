@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from pydantic import Field
 
-from codecot.exchange import Message, Record
+from codecot.exchange import Cost, Message, Record
 
 
 class Sampling(Record):
@@ -27,11 +28,23 @@ class Source(Record):
 
     def is_called(self, name: str | None) -> bool:
         """Whether a user's --model can mean this source. Leaving it out can mean any."""
-        return name in (None, self.name, self.identity) or (name == "local" and self.name.startswith("local:"))
+        names = (None, self.name, self.identity, split_address(self.name)[0])
+        return name in names or (name == "local" and self.is_local)
+
+    @property
+    def is_local(self) -> bool:
+        return self.name.startswith("local:")
 
 
 class Request(Record):
-    """All that decides a reply, beside the model. `sample` tells apart repeated draws of the same prompt."""
+    """All that decides a reply, beside the model.
+
+    Attributes:
+        sample: Tells apart repeated draws of the same prompt.
+        options: Further settings under OpenAI's names, such as `top_p` and `stop`.
+        upcoming: Later sample numbers that may be fetched along with this one. It is no part of the key.
+        is_limit_usual: Nobody chose `max_tokens`, so a model that thinks may have more. It is no part of the key.
+    """
 
     messages: list[Message]
     temperature: float
@@ -39,6 +52,9 @@ class Request(Record):
     sample: int = 0
     thinking: bool = True
     json_schema: dict[str, Any] | None = None
+    options: dict[str, Any] = Field(default={})
+    upcoming: tuple[int, ...] = Field(default=(), exclude=True)
+    is_limit_usual: bool = Field(default=False, exclude=True)
 
     def key(self, identity: str) -> str:
         # Defaults are left out, so that a field added later does not orphan stored replies.
@@ -52,6 +68,19 @@ class Reply(Record):
     prompt_tokens: int
     completion_tokens: int
     seconds: float
+    model_version: str = ""
+    filtered: bool = False
+
+    @property
+    def cost(self) -> Cost:
+        tokens = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
+        return Cost(requests=1, seconds=self.seconds, **tokens)
+
+
+def split_address(name: str) -> tuple[str, str | None]:
+    """The two parts of NAME@URL. Another @, as in Vertex's `claude-haiku-4-5@20251001`, belongs to the name."""
+    parts = re.split(r"@(?=[a-z]+://)", name, maxsplit=1, flags=re.IGNORECASE)
+    return parts[0], parts[1] if len(parts) > 1 else None
 
 
 def well_formed(text: str) -> str:

@@ -119,7 +119,7 @@ class Server:
             body["chat_template_kwargs"] = {"enable_thinking": False}
         if request.json_schema:
             body["response_format"] = backend.response_format(request.json_schema)
-        return {name: value for name, value in body.items() if name not in left_out}
+        return {name: value for name, value in (body | request.options).items() if name not in left_out}
 
     def _leave_out(self, settings: frozenset[str]) -> None:
         new, self._refused = settings - self._refused, settings | self._refused

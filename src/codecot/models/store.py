@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.exchange import Cost, Record
+from codecot.exchange import Record
 from codecot.models.claims import claim
 from codecot.models.request import Reply, Request, Source
 
@@ -25,6 +25,12 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS replies (
     key TEXT PRIMARY KEY, reply TEXT NOT NULL, source TEXT NOT NULL, python TEXT NOT NULL, request TEXT NOT NULL
 );
+CREATE TABLE IF NOT EXISTS charges (
+    job TEXT, model TEXT, requests INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, seconds REAL,
+    dollars REAL, dearest REAL, PRIMARY KEY (job, model)
+);
+CREATE TABLE IF NOT EXISTS reservations (id INTEGER PRIMARY KEY, job TEXT, process INTEGER, dollars REAL);
+-- Release 0.1 may share the store, and counts its spending here.
 CREATE TABLE IF NOT EXISTS spending (
     job TEXT PRIMARY KEY, requests INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER, seconds REAL
 );
@@ -33,13 +39,6 @@ COMMIT;
 """
 
 _ADD_REPLY = "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)"
-_ADD_SPENDING = """
-INSERT INTO spending VALUES (?, 1, ?, ?, ?) ON CONFLICT (job) DO UPDATE SET
-    requests = requests + 1,
-    prompt_tokens = prompt_tokens + excluded.prompt_tokens,
-    completion_tokens = completion_tokens + excluded.completion_tokens,
-    seconds = seconds + excluded.seconds
-"""
 
 
 class Entry(Record):
@@ -53,30 +52,31 @@ class Entry(Record):
 
 
 class ReplyStore:
-    """Replies by their request's key. A job is one command with all its processes; the store adds up its spending."""
+    """Replies by their request's key, in `folder` or else where CODECOT_STORE says."""
 
     def __init__(self, folder: Path | str | None = None) -> None:
         chosen = folder or os.environ.get("CODECOT_STORE") or platformdirs.user_cache_path("codecot") / "store"
         self.folder = Path(chosen).expanduser().absolute()
         self.path = self.folder / "replies.sqlite"
+        self.is_default = not folder
         self._connection: sqlite3.Connection | None = None
         with _lock:
             _stores.add(self)
 
     def get(self, key: str) -> Reply | None:
-        with self._database() as database:
+        with self.database() as database:
             row = database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
         return Reply.model_validate_json(row[0]) if row else None
 
     def claim(self, key: str) -> contextlib.AbstractContextManager[None]:
-        return claim(self.folder / "in-flight.lock", key)
+        with self.database():  # makes the folder
+            return claim(self.folder / "in-flight.lock", key)
 
-    def put(self, key: str, source: Source, request: Request, reply: Reply, job: str) -> Reply:
+    def put(self, key: str, source: Source, request: Request, reply: Reply) -> Reply:
         """Returns the reply that stands, which is another process's if that came first."""
         row = (key, reply.model_dump_json(), source.model_dump_json(), platform.python_version())
-        with self._database() as database, database:
+        with self.database() as database, database:
             database.execute(_ADD_REPLY, (*row, request.model_dump_json()))
-            database.execute(_ADD_SPENDING, (job, reply.prompt_tokens, reply.completion_tokens, reply.seconds))
         return self.get(key) or reply
 
     def add(self, entries: Iterable[Entry]) -> int:
@@ -91,21 +91,14 @@ class ReplyStore:
             )
             for e in entries
         ]
-        with self._database() as database, database:
+        with self.database() as database, database:
             return database.executemany(_ADD_REPLY, rows).rowcount
-
-    def spent(self, job: str) -> Cost:
-        with self._database() as database:
-            row = database.execute("SELECT * FROM spending WHERE job = ?", (job,)).fetchone()
-        if row is None:
-            return Cost()
-        return Cost(requests=row[1], prompt_tokens=row[2], completion_tokens=row[3], seconds=row[4])
 
     def entries(self) -> Iterator[Entry]:
         """Every reply, in the order of arrival."""
         last = 0
         while self.path.exists():  # looking would create it
-            with self._database() as database:
+            with self.database() as database:
                 query = "SELECT rowid, * FROM replies WHERE rowid > ? ORDER BY rowid LIMIT 500"
                 rows = database.execute(query, (last,)).fetchall()
             if not rows:
@@ -127,7 +120,7 @@ class ReplyStore:
                 self._connection = None
 
     @contextlib.contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def database(self) -> Iterator[sqlite3.Connection]:
         with _lock:
             try:
                 self._connection = self._connection or self._open()
@@ -144,7 +137,7 @@ class ReplyStore:
         version = connection.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT_VERSION:
             raise InputError(f"{self.path} is from a newer codecot (format {version}). Upgrade codecot to use it.")
-        if version == 0:
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'reservations'").fetchone():
             _create(connection)
         connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode a killed process still loses nothing
         return connection

@@ -6,20 +6,21 @@ DSPy's own adapters mark fields with headers, which small models fail to echo. H
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
+from dspy.clients.requests import build_request
 
-from codecot.exchange import Exchange, Message
+from codecot.exchange import Message
+from codecot.models.calls import asking
 from codecot.models.connect import connect, model_for
+from codecot.models.dspy_lm import as_prompt, current_asking
 from codecot.models.model import Model
-from codecot.models.request import Request, well_formed
+from codecot.models.request import well_formed
 
 # Fields that are shown in a code fence. A field's `desc` is its caption, or for an output what to write.
 _FENCED = dict.fromkeys(("prompt", "code", "tests", "repair", "module"), "python")
-# Keeps the samples of a DSPy optimizer's later rounds apart from ours.
-_ROLLOUT_STRIDE = 104_729
 
 Reader = Callable[[str], dict[str, Any]]
 
@@ -62,15 +63,11 @@ def _description(field: Any) -> str:
 
 
 @dataclass
-class _OneCall:
-    """The adapter of a single call. It keeps the exchange out of DSPy's trace, where it would end up in demos."""
+class _PlainChat:
+    """The DSPy adapter of a single call."""
 
-    purpose: str
     read: Reader
-    sample: int
-    max_tokens: int | None
     json_schema: dict[str, Any] | None
-    exchange: Exchange | None = None
 
     def __call__(
         self,
@@ -81,20 +78,11 @@ class _OneCall:
         inputs: dict[str, Any],
     ) -> list[dict[str, Any]]:
         model = model_for(lm)
-        sample = self.sample + _ROLLOUT_STRIDE * int(lm.kwargs.get("rollout_id") or 0)
-        usual_limit = model.sampling.max_test_tokens if self.purpose == "tests" else model.sampling.max_tokens
-        request = Request(
-            messages=messages_for(signature, demos, inputs),
-            temperature=lm_kwargs.get("temperature", model.sampling.temperature if sample else 0.0),
-            max_tokens=lm_kwargs.get("max_tokens") or self.max_tokens or usual_limit,
-            sample=sample,
-            thinking=model.sampling.thinking,
-            json_schema=self.json_schema,
-        )
-        self.exchange = model.ask(request, self.purpose)
-        if model is lm:
-            model.remember(self.exchange)
-        outputs = self.read(self.exchange.reply)
+        request = build_request(model, as_prompt(messages_for(signature, demos, inputs)), lm_kwargs)
+        if self.json_schema:
+            response_format = {"type": "json_schema", "schema": self.json_schema}
+            request = replace(request, config=replace(request.config, response_format=response_format))
+        outputs = self.read(model(request, rollout_id=lm_kwargs.get("rollout_id")).text or "")
         return [{name: outputs[name] for name in signature.output_fields}]
 
 
@@ -102,20 +90,37 @@ def ask(
     predictor: dspy.Predict,
     inputs: Mapping[str, Any],
     *,
-    purpose: str,
     read: Reader,
+    purpose: str | None = None,
     model: Model | None = None,
-    sample: int = 0,
+    sample: int | None = None,
     max_tokens: int | None = None,
     json_schema: dict[str, Any] | None = None,
 ) -> dspy.Prediction:
-    """Calls `predictor`, and returns its output fields, as `read` finds them in the reply, with the `exchange`.
+    """Calls `predictor` in plain chat, and returns its output fields together with the `exchange`.
 
-    Sample 0 is greedy, and any other is drawn at the model's temperature. The model is the predictor's own
-    (`set_lm`), else `model`, else DSPy's configured one, else the one that the environment names.
+    `purpose`, `model` and `sample` follow the enclosing `asking` block where they are left out.
+
+    Args:
+        predictor: Gives the instructions, the demos and the fields.
+        inputs: The values of its input fields.
+        read: Finds the output fields in the reply.
+        purpose: What the exchange is recorded as.
+        model: Answers unless the predictor has its own (`set_lm`). Without either it is DSPy's configured model, or
+            else the one that the environment names.
+        sample: 0 is greedy, and any other number is a draw of its own.
+        max_tokens: The reply's limit, in place of the model's usual one.
+        json_schema: What the reply should conform to.
     """
-    adapter = _OneCall(purpose, read, sample, max_tokens, json_schema)
+    outer = current_asking()
+    if sample is None:
+        sample = outer.sample
     lm = predictor.lm or model or dspy.settings.lm or connect()
-    with dspy.context(adapter=adapter):
-        prediction = predictor(**inputs, lm=lm)
-    return dspy.Prediction(**prediction, exchange=adapter.exchange)
+    upcoming = outer.upcoming if sample == outer.sample else ()
+    with (
+        asking(lm, purpose or outer.purpose, sample, outer.temperature, upcoming, max_tokens) as exchanges,
+        dspy.context(adapter=_PlainChat(read, json_schema)),
+    ):
+        prediction = predictor(**inputs)
+    # Added afterwards, which keeps it out of DSPy's trace and so out of demos.
+    return dspy.Prediction(**prediction, exchange=exchanges[-1])
