@@ -47,6 +47,9 @@ class Sandbox:
         """Run every case on every program. `watch`, a "name" or "Class.method", is the function under test.
 
         Each case gets a freshly loaded program, and one failure, crash or endless loop hides no other.
+
+        If `watch` is "__main__", the program reads standard input. A case then calls `run_program(text)`, which returns
+        what the program printed, and that equals any text which `same_output` accepts.
         """
         runs = self._ask("cases", programs, limits, cases=list(cases), watch=watch, module_name=module_name)
         return [
@@ -59,6 +62,15 @@ class Sandbox:
     def run_script(self, source: str, *, limits: Limits = _DEFAULT_LIMITS, module_name: str = "__main__") -> ScriptRun:
         """Run a whole program. It passes if it reaches its end or calls `sys.exit(0)`."""
         return ScriptRun(*self._ask("script", [source], limits, module_name=module_name)[0])
+
+    def run_input(self, program: str, given: str, *, entry_point: str, limits: Limits = _DEFAULT_LIMITS) -> ScriptRun:
+        """Run a contest answer on one input, in a process of its own. It passes if it ends without an error.
+
+        For the entry point "__main__", `given` is standard input and the output is what was printed. For a method,
+        `given` holds one argument a line and the output is the result, both as JSON.
+        """
+        details = {"given": given, "entry_point": entry_point, "all_packages": self._python is not None}
+        return ScriptRun(*self._ask("input", [program], limits, **details)[0])
 
     def run_check(
         self,
@@ -149,11 +161,18 @@ def _after_fork() -> None:
 
 
 _sandboxes: weakref.WeakSet[Sandbox] = weakref.WeakSet()
-_shared = Sandbox()
+_shared: dict[str | None, Sandbox] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def shared_sandbox() -> Sandbox:
-    """The default sandbox of this process."""
-    return _shared
+def shared_sandbox(python: str | None = None) -> Sandbox:
+    """This process's sandbox for an interpreter: `python`, else the one that CODECOT_PYTHON names, else our own."""
+    python = python or os.environ.get("CODECOT_PYTHON") or None
+    return _shared.get(python) or _shared.setdefault(python, Sandbox(python=python))
+
+
+def close_shared_sandboxes() -> None:
+    """End every run that is under way in them."""
+    for sandbox in list(_shared.values()):
+        sandbox.close()

@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
-from types import CodeType
+import os
+from types import CodeType, ModuleType
 from typing import Any
 
 from .clock import Clock
-from .describe import TEST_FILE, explain, last_lines, out_of_time
+from .contest import MAIN, RUN_PROGRAM, printed_by, usual_names
+from .describe import PROGRAM_FILE, TEST_FILE, explain, last_lines, out_of_time
 from .job import Job, Launch
 from .loading import Program, import_quietly, imported_names, seed_randomness
+from .printed import Printed
 from .report import Report
 from .watching import NOTE, Watcher, compile_case
 
 _STATUSES = ("passed", "failed", "error", "timeout")
+
+
+class _WholeProgram:
+    """A program that reads standard input. Loading it only compiles it; a case runs it by calling `run_program`."""
+
+    def __init__(self, source: str) -> None:
+        self._code = compile(source, PROGRAM_FILE, "exec", dont_inherit=True)
+        self._folder = os.getcwd()
+        self._module = ModuleType("cases")
+
+    def load(self) -> ModuleType:
+        def run_program(given: str = "") -> Printed:
+            if not isinstance(given, str):
+                raise TypeError(f"{RUN_PROGRAM} takes the program's input as text")
+            lines = given if given.endswith("\n") else given + "\n"  # a judge's input always ends its last line
+            return Printed(printed_by(self._code, lines, self._folder))
+
+        setattr(self._module, RUN_PROGRAM, run_program)
+        return self._module
 
 
 class CasesJob(Job):
@@ -21,7 +43,10 @@ class CasesJob(Job):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self._sources: list[str] = request["cases"]
-        self._watch: str = request["watch"]
+        self._is_program = request["watch"] == MAIN
+        self._watch: str = RUN_PROGRAM if self._is_program else request["watch"]
+        if self._is_program:
+            usual_names()
         self._load_seconds = max(self.seconds, self.limits["load_seconds"])
         self._cases = [self._compile(source) for source in self._sources]
         self._most_lines: int | None = None  # set within a run, so it never carries over to another program
@@ -53,7 +78,8 @@ class CasesJob(Job):
         try:
             try:
                 clock.start(self._load_seconds)
-                loader = Program(program, name, self.request["has_neighbours"])
+                has_neighbours = self.request["has_neighbours"]
+                loader = _WholeProgram(program) if self._is_program else Program(program, name, has_neighbours)
                 seed_randomness()
                 module = loader.load()
                 # An import within a function or a case would use up a short time limit.

@@ -1,4 +1,4 @@
-"""What the three kinds of job have in common."""
+"""What the kinds of job have in common."""
 
 from __future__ import annotations
 

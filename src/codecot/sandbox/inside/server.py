@@ -12,13 +12,14 @@ from typing import Any
 
 from .cases import CasesJob
 from .check import CheckJob
+from .contest import InputJob
 from .folder import Folder
 from .job import Job
 from .launching import CAN_FORK, Launcher, Spawner
 from .loading import import_quietly, imported_names
 from .script import ScriptJob
 
-_JOBS: dict[str, type[Job]] = {"cases": CasesJob, "check": CheckJob, "script": ScriptJob}
+_JOBS: dict[str, type[Job]] = {"cases": CasesJob, "check": CheckJob, "input": InputJob, "script": ScriptJob}
 
 # Loaded here once a request names them, and not in every run. Only these: the server is not confined as a run is.
 _PRELOADED_NAMES = (

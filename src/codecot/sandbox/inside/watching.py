@@ -8,6 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .describe import TEST_FILE, show
+from .printed import Printed, plain_form
 
 NOTE = "__note_side__"
 _MAX_OUTPUTS = 50
@@ -99,7 +100,7 @@ class Watcher:
                 self._depth -= 1
                 self._put(self._stand_in)
             if len(self.outputs) < _MAX_OUTPUTS:
-                self.outputs.append(show(result, canonical=True))
+                self.outputs.append(show(plain_form(result) if type(result) is Printed else result, canonical=True))
             return result
 
         if hasattr(target, "cache_info"):
