@@ -29,14 +29,14 @@ def counts(found):
 
 def test_every_way_that_tests_mislead_is_counted(audited):
     found = audited()
-    assert counts(found) == [(3, 12), (3, 6), (1, 3), (1, 2), (2, 3), (1, 2)]
+    assert counts(found) == [(3, 12), (3, 12), (3, 6), (1, 3), (1, 2), (2, 3), (1, 2)]
     assert found.wrong_code_passed.interval == pytest.approx(interval([1, 0, 0]))
-    assert "Right drafts that failed their tests: 2 of 3, 66.7% (95% interval 20.8 to 93.9)" in found.in_words()
+    assert found.right_code_failed.in_words() == "2 of 3, 66.7% (95% interval 20.8 to 93.9)"
 
 
 def test_samples_count_their_shared_tests_once_and_do_not_narrow_the_interval(audited):
     found = audited(samples=2)
-    assert counts(found)[:3] == [(3, 12), (3, 6), (2, 6)]
+    assert counts(found)[:4] == [(3, 12), (3, 12), (3, 6), (2, 6)]
     assert found.wrong_code_passed.interval == pytest.approx(interval([1, 0, 0]))
 
 
@@ -45,15 +45,32 @@ def test_the_guard_breaks_no_right_draft_and_examples_are_not_audited(audited):
     assert (found.wrong_tests.total, found.right_code_failed.count, found.right_code_broken.count) == (12, 2, 0)
 
 
+@pytest.mark.parametrize("strategy", ["self-exam", "guarded"])
+def test_the_same_tests_get_the_same_figures_whether_or_not_the_examples_ran(audited, toy_dataset, strategy):
+    toy_dataset.write_text(json.dumps(toy_problem(0)), encoding="utf-8")
+    tests = block("assert plus_0(10) == 10\nassert plus_0(1) == 1\nassert plus_0(2) == 3")
+    found = audited(strategy, lambda asked: tests if asked.purpose == "tests" else misled_answer(asked))
+    assert counts(found)[:2] == [(1, 3), (1, 2)]
+
+
+def test_a_wrong_example_is_named_even_where_the_model_wrote_no_tests(audited, toy_dataset):
+    tasks = [toy_problem(0), toy_problem(1)]
+    tasks[1]["prompt"] = tasks[1]["prompt"].replace("11", "12")
+    toy_dataset.write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
+    found = audited("retry")
+    assert (found.tasks, found.wrong_examples) == (0, ["Toy/1"])
+
+
 def test_tasks_that_cannot_be_judged_are_left_out_and_counted(audited, toy_dataset):
     tasks = [toy_problem(number) for number in range(6)]
     tasks[3]["canonical_solution"], tasks[4]["canonical_solution"] = None, "    return 0\n"
     toy_dataset.write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
     found = audited(answer=lambda a: "None." if (a.purpose, a.function) == ("tests", "plus_0") else misled_answer(a))
-    assert (found.tasks, counts(found)[0]) == (3, (1, 6))
+    assert (found.tasks, counts(found)[0]) == (4, (1, 6))
+    assert (found.right_code_failed.count, found.right_code_broken.count) == (1, 1)  # task 3 needs no canonical one
     assert found.left_out_in_words() == (
-        "Left out: 1 task without generated tests; 1 task without a canonical solution; "
-        "1 task whose canonical solution fails."
+        "Left out: 1 task without generated tests; 1 task whose canonical solution fails; "
+        "the tests, but not the drafts, of 1 task without a canonical solution."
     )
 
 

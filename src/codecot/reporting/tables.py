@@ -7,7 +7,7 @@ from statistics import fmean
 from codecot.models.request import Source
 from codecot.reporting import published
 from codecot.reporting.figures import comparisons_of, ks_of, score_of
-from codecot.studies.audit import Audit, Share
+from codecot.studies.audit import METHOD, Audit, Share
 from codecot.studies.comparison import Comparison
 from codecot.studies.experiments import Experiment
 from codecot.studies.results import Run
@@ -46,8 +46,7 @@ def audit_table(study: Study, experiment: Experiment, audits: Mapping[str, Audit
     if not audited:
         return None
     notes = [
-        "Made after the runs, with the canonical solutions and the hidden tests, which the model never saw. "
-        "A test is wrong if the canonical solution fails it. Percentages have their 95% intervals.",
+        f"{METHOD} Percentages have their 95% intervals.",
         *dict.fromkeys(audit.left_out_in_words() for _, audit in audited if audit.left_out_in_words()),
     ]
     return Table(

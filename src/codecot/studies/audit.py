@@ -4,19 +4,27 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from codecot.errors import InputError
 from codecot.evaluation.datasets import Dataset
 from codecot.evaluation.grader import grade, grade_canonical
 from codecot.evaluation.problem import Problem
 from codecot.exchange import Record
+from codecot.pipeline.environment import Environment
 from codecot.pipeline.selection import CASE_LIMITS
 from codecot.sandbox import shared_sandbox, usable_cpus
 from codecot.solution import Solution
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.statistics import interval, with_interval
 from codecot.wording import counted
+
+METHOD = (
+    "The audit is made after the runs, with the canonical solutions and the hidden tests, which the model never saw. "
+    "A test is wrong if the canonical solution fails it. Generated tests are all that the model wrote; made-up tests "
+    "are those among them that do not just restate an example of the docstring."
+)
+_NO_TESTS = "without generated tests"
 
 
 class Share(Record):
@@ -44,17 +52,21 @@ class Audit(Record):
 
     tasks: int  # those audited
     wrong_tests: Share
+    wrong_made_up_tests: Share
     tasks_with_wrong_test: Share
     wrong_code_passed: Share
     wrong_code_fixed: Share  # of the wrong drafts that the tests failed
     right_code_failed: Share
     right_code_broken: Share  # of the right drafts that the tests failed
+    wrong_examples: list[str]  # the tasks whose canonical solution fails an example that the run used
     left_out: dict[str, int]  # tasks, by reason
     slow_tests: int  # neither right nor wrong, as the canonical solution ran out of time on them
+    without_canonical: int  # audited tasks whose drafts can be judged, but not their tests
 
     def shares(self) -> dict[str, Share]:
         return {
             "Generated tests that are wrong": self.wrong_tests,
+            "Made-up tests that are wrong": self.wrong_made_up_tests,
             "Tasks with a wrong test": self.tasks_with_wrong_test,
             "Wrong drafts that passed their tests": self.wrong_code_passed,
             "Wrong drafts that failed them and ended right": self.wrong_code_fixed,
@@ -64,17 +76,20 @@ class Audit(Record):
 
     def left_out_in_words(self) -> str:
         parts = [f"{counted(count, 'task')} {reason}" for reason, count in self.left_out.items()]
+        if self.without_canonical:
+            tasks = counted(self.without_canonical, "task")
+            parts.append(f"the tests, but not the drafts, of {tasks} without a canonical solution")
         if self.slow_tests:
             parts.append(f"{self.slow_tests:,} of the tests, on which the canonical solution ran out of time")
         return f"Left out: {'; '.join(parts)}." if parts else ""
 
-    def in_words(self) -> str:
-        lines = [f"{name}: {share.in_words()}" for name, share in self.shares().items()] if self.tasks else []
-        return "\n".join(line for line in [*lines, self.left_out_in_words()] if line)
+    def wrong_examples_in_words(self) -> str:
+        names = ", ".join(self.wrong_examples)
+        return f"The canonical solution fails an example in the docstring of {names}." if names else ""
 
 
 @dataclass(frozen=True)
-class Draft:
+class JudgedDraft:
     is_right: bool
     passed_tests: bool
     ended_right: bool
@@ -82,19 +97,27 @@ class Draft:
 
 @dataclass(frozen=True)
 class TaskAudit:
-    """`tests` gives the canonical solution's status on each generated test, by its source."""
+    """Tests go by their source. One that the model wrote and that is also in the docstring is in both sets."""
 
-    tests: Mapping[str, str]
-    drafts: Sequence[Draft] = ()
+    task_id: str
+    statuses: Mapping[str, str] = field(default_factory=dict)  # how the canonical solution fares on each test
+    generated: frozenset[str] = frozenset()
+    examples: frozenset[str] = frozenset()
+    drafts: Sequence[JudgedDraft] = ()
     left_out: str | None = None
 
     @property
     def wrong_tests(self) -> set[str]:
-        return {source for source, status in self.tests.items() if status in ("failed", "error")}
+        """Every wrong test, whether the model wrote it or the docstring gave it."""
+        return {source for source, status in self.statuses.items() if status in ("failed", "error")}
 
     @property
-    def are_wrong(self) -> list[bool]:
-        return [status != "passed" for status in self.tests.values() if status != "timeout"]
+    def wrong_examples(self) -> set[str]:
+        return self.wrong_tests & self.examples
+
+    def are_wrong(self, sources: Iterable[str]) -> list[bool]:
+        """One verdict for each of these tests that could be judged."""
+        return [self.statuses[each] != "passed" for each in sources if self.statuses.get(each, "timeout") != "timeout"]
 
 
 def audit(run: Run, dataset: Dataset, executor: Executor | None = None) -> Audit:
@@ -113,37 +136,56 @@ def audit_tasks(run: Run, dataset: Dataset, executor: Executor | None = None) ->
 def sum_up(audits: Iterable[TaskAudit]) -> Audit:
     audits = list(audits)
     tasks = [task for task in audits if not task.left_out]
+    verdicts = [task.are_wrong(task.generated) for task in tasks]
 
-    def share(which: Callable[[Draft], bool], among: Callable[[Draft], bool]) -> Share:
+    def share(which: Callable[[JudgedDraft], bool], among: Callable[[JudgedDraft], bool]) -> Share:
         return Share.of([which(draft) for draft in task.drafts if among(draft)] for task in tasks)
 
     return Audit(
         tasks=len(tasks),
-        wrong_tests=Share.of(task.are_wrong for task in tasks),
-        tasks_with_wrong_test=Share.of([any(task.are_wrong)] for task in tasks if task.are_wrong),
+        wrong_tests=Share.of(verdicts),
+        wrong_made_up_tests=Share.of(task.are_wrong(task.generated - task.examples) for task in tasks),
+        tasks_with_wrong_test=Share.of([any(are_wrong)] for are_wrong in verdicts if are_wrong),
         wrong_code_passed=share(lambda d: d.passed_tests, among=lambda d: not d.is_right),
         wrong_code_fixed=share(lambda d: d.ended_right, among=lambda d: not d.is_right and not d.passed_tests),
         right_code_failed=share(lambda d: not d.passed_tests, among=lambda d: d.is_right),
         right_code_broken=share(lambda d: not d.ended_right, among=lambda d: d.is_right and not d.passed_tests),
+        wrong_examples=[task.task_id for task in audits if task.wrong_examples],
         left_out=dict(Counter(task.left_out for task in audits if task.left_out)),
-        slow_tests=sum(len(task.tests) - len(task.are_wrong) for task in tasks),
+        slow_tests=sum(task.statuses.get(source) == "timeout" for task in tasks for source in task.generated),
+        without_canonical=sum(not task.statuses for task in tasks),
     )
 
 
 def _audit_task(problem: Problem, results: Sequence[TaskResult]) -> TaskAudit:
-    tested = [result for result in results if _generated(result.solution)]
-    if not tested:
-        return TaskAudit({}, left_out="without generated tests")
-    own = grade_canonical(problem)
-    if own is None or not own.passed:
-        return TaskAudit({}, left_out="whose canonical solution fails" if own else "without a canonical solution")
-    sources = tuple(dict.fromkeys(source for result in tested for source in _generated(result.solution).values()))
-    statuses = dict(zip(sources, _try_on_canonical(problem, sources), strict=True))
-    return TaskAudit(statuses, [_judge_draft(problem, result) for result in tested])
+    task_id, environment = problem.task.task_id, Environment(problem.task)
+    sources = tuple(dict.fromkeys(case.source for result in results for case in result.solution.tests))
+    written = [(result, tests) for result in results if (tests := _generated(result.solution, environment))]
+    statuses = {}
+    if sources and (own := grade_canonical(problem)):
+        if not own.passed:
+            return TaskAudit(task_id, left_out="whose canonical solution fails" if written else _NO_TESTS)
+        statuses = dict(zip(sources, _try_on_canonical(problem, sources), strict=True))
+    return TaskAudit(
+        task_id,
+        statuses,
+        generated=frozenset(source for _, tests in written for source in tests.values()),
+        examples=frozenset(case.source for case in environment.given_tests(examples=True) if sources),
+        drafts=[_judge_draft(problem, result, tests) for result, tests in written],
+        left_out=None if written else _NO_TESTS,
+    )
 
 
-def _generated(solution: Solution) -> dict[int, str]:
-    return {number: case.source for number, case in enumerate(solution.tests) if case.origin == "generated"}
+def _generated(solution: Solution, environment: Environment) -> dict[int, str]:
+    """The tests that the model wrote, by their place in the solution's.
+
+    A run that executes the examples records a test that restates one as that example, so the reply is read again.
+    """
+    replies = [exchange for exchange in solution.exchanges if exchange.purpose == "tests"]
+    written = {case.source for each in replies for case in environment.read_tests(each.reply, each.cut_off)}
+    return {
+        n: case.source for n, case in enumerate(solution.tests) if case.origin == "generated" or case.source in written
+    }
 
 
 @functools.lru_cache(maxsize=4096)  # the runs of a study share their tests
@@ -153,13 +195,13 @@ def _try_on_canonical(problem: Problem, sources: tuple[str, ...]) -> list[str]:
     return [result.status for result in run.results]
 
 
-def _judge_draft(problem: Problem, result: TaskResult) -> Draft:
+def _judge_draft(problem: Problem, result: TaskResult, tests: Iterable[int]) -> JudgedDraft:
     solution = result.solution
     parents = (attempt.parent for attempt in solution.attempts if attempt.parent is not None)
     draft = solution.attempts[next(parents, solution.chosen)]
     is_answer = draft.completion == solution.answer.completion
-    return Draft(
+    return JudgedDraft(
         is_right=result.passed if is_answer else grade(problem, draft.completion).passed,
-        passed_tests=set(_generated(solution)) <= set(draft.passed),
+        passed_tests=set(tests) <= set(draft.passed),
         ended_right=result.passed,
     )
