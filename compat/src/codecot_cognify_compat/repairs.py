@@ -2,14 +2,49 @@
 
 import math
 import os
+import signal
+import sys
+import types
 import warnings
 from importlib.machinery import PathFinder, SourceFileLoader
+from pathlib import Path
+
+_TRACING = "cognify._tracing"
 
 
-def _switch_telemetry_off():
+def _prepare_process():
     os.environ.setdefault("COGNIFY_TELEMETRY", "false")
-    os.environ.setdefault("OTEL_SDK_DISABLED", "true")
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or LiteLLM and DSPy fetch a price list
+    if _is_the_cognify_command():
+        signal.signal(signal.SIGINT, _leave)
+
+
+def _is_the_cognify_command():
+    # While `python -m NAME` imports its package, the first argument is still "-m".
+    name = sys.orig_argv[-len(sys.argv)] if sys.argv[0] == "-m" else Path(sys.argv[0]).stem
+    return name.removeprefix("-m") == "cognify"
+
+
+def _leave(*_):
+    """Ends the process at once. Inside an import, a library may swallow KeyboardInterrupt or report it as a crash."""
+    os.write(2, b"Interrupted.\n")
+    os._exit(130)
+
+
+def _leave_ctrl_c_alone(signals):
+    """Cognify's handler, set on import, only raises a flag. The program that imported it would ignore Ctrl-C."""
+    signals.signal = types.SimpleNamespace(**vars(signal) | {"signal": lambda *_: None})
+
+
+def _trace_nothing(tracing):
+    """Takes the place of the module, which would send the whole process's OpenTelemetry spans to Cognify's makers."""
+
+    def function_named(name):
+        if name.startswith("trace_") or name in ("initial_usage_message", "is_telemetry_on"):
+            return lambda *_, **__: None
+        raise AttributeError(name)
+
+    tracing.__getattr__ = function_named
 
 
 def _restore_prepare_instructions():
@@ -33,12 +68,6 @@ def _hide_pkg_resources_warning():
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
 
 
-def _drop_untrue_notice(tracing):
-    """The first-run notice says that data is collected, even when none is."""
-    if not tracing.is_telemetry_on():
-        tracing.initial_usage_message = lambda: None
-
-
 def _ratio(new, base):
     if base:
         return new / base
@@ -52,19 +81,22 @@ def _allow_zero_baseline(utils):
 
 
 _BEFORE = {
-    "cognify": _switch_telemetry_off,
-    "cognify._tracing": _hide_pkg_resources_warning,
+    "cognify": _prepare_process,
+    _TRACING: _hide_pkg_resources_warning,
     "cognify.frontends.dspy.connector": _restore_prepare_instructions,
     "cognify.optimizer.core.unified_layer_opt": _restore_set_system_attr,
 }
 _AFTER = {
-    "cognify._tracing": _drop_untrue_notice,
+    "cognify._signal": _leave_ctrl_c_alone,
     "cognify.optimizer.utils": _allow_zero_baseline,
 }
 
 
 class _RepairingLoader(SourceFileLoader):
     def exec_module(self, module):
+        if self.name == _TRACING and os.environ.get("COGNIFY_TELEMETRY", "").lower() != "true":
+            _trace_nothing(module)
+            return
         if self.name in _BEFORE:
             _BEFORE[self.name]()
         super().exec_module(module)
