@@ -117,7 +117,7 @@ def test_a_file_edited_meanwhile_is_kept(cli, scripted):
         (STUB, [], "either a file"),
         (STUB, ["m.py", "--task", "x"], "either a file"),
         (STUB, ["--task", "x", "--write"], "need a file"),
-        (STUB, ["--task", " "], "--task is empty"),
+        (STUB, ["--task", " "], "task is empty"),
         (STUB, ["absent.py"], "no file absent.py"),
         (STUB, ["."], "is a folder"),
         ("def f(:\n", ["m.py"], "line 1 is not valid Python"),
