@@ -135,6 +135,34 @@ RIGHT_REPLIES = {
     "Windows line ends": fenced(RIGHT).replace("\n", "\r\n"),
     "NUL and a lone surrogate": "\ufeff" + fenced("def add(x, y):\0  # \ud83d\n    return x + y\n"),
     "line separators in a string": fenced("def add(x, y):\n    s = '\u2028\x0c\x85'\n    return x + y + len(s) - 3\n"),
+    "logger": fenced(
+        "import logging\nlog = logging.getLogger(__name__)\ndef add(x, y):\n    log.debug('')\n    return x + y\n"
+    ),
+    "setting made by a statement": fenced(
+        "import string\nstring.bias = 0\ndef add(x, y):\n    import string\n    return x + y + string.bias\n"
+    ),
+    "setting made below, through a variable": fenced(
+        "T = [1]\ndef add(x, y):\n    return x + y + T[0]\nalias = T\nalias[0] = 0\n"
+    ),
+    "table filled in another block": fenced("T = []\nfor i in range(9):\n    T.append(i)\n")
+    + fenced("def add(x, y):\n    return T[x + y]\n"),
+    "registering decorator": fenced("T = []\n@T.append\n" + PLUS + "def add(x, y):\n    return T[0](x, y)\n"),
+    "demo variable named like a built-in": fenced("def add(x, y):\n    return sum([x, y])\nsum = 3\nprint(sum)\n"),
+    "demo that goes on": fenced(RIGHT + "r = add(1, 2)\nr.append(1)\nd = []\nd.pop()\nundefined(1)\n"),
+    "test runners": fenced(
+        "import unittest\n" + RIGHT + "class T(unittest.TestCase):\n    x = add(1)\nunittest.main()\n"
+    ),
+    **{f"ends with {tag}": RIGHT.rstrip() + tag for tag in ("<|im_end|>", "</s>", "<eos>", " [[ ## completed ## ]]")},
+    "end token after a fence": fenced(RIGHT).rstrip() + "<|eot_id|>",
+    "answer tags": f"<think>Sum.</think><answer>{RIGHT.rstrip()}</answer>",
+    "tags in a string": fenced('def add(x, y):\n    s = """<b>\n<think>\n</b>\n"""\n    return x + y + len(s) - 17\n'),
+    "first line lost one space": "   total = x + y\n    return total",
+    "Mistral's thought": f"[THINK]Maybe\n{fenced(WRONG)}No.[/THINK]\n{RIGHT}",
+    "gpt-oss's thought": f"<|channel|>analysis<|message|>Maybe\n{fenced(WRONG)}No.<|end|><|start|>assistant"
+    f"<|channel|>final<|message|>{RIGHT}<|return|>",
+    "thought that ends in mid-line": f"Try\n{fenced(WRONG)}No.</think>Here it is:\n{RIGHT}",
+    "stray end of a thought": fenced(RIGHT) + "</think>",
+    "body, then a cut-off echo": '    return x + y\n\n\ndef add(x: int, y: int):\n    """Add two',
     "very deep nesting beside it": fenced(
         RIGHT + f"a = {'(' * 5000}{')' * 5000}\nb = {'-' * 9000}1\nc = 1{'+1' * 9000}\n"
     ),
@@ -181,6 +209,25 @@ def test_source_and_reasoning():
     code = read_code(reply + "Done.", PROMPT, "add")
     assert code.source == "import math\n\n\n# Exact.\ndef add(x, y):\n    return math.fsum([x, y])\n"
     assert code.reasoning == "1. Sum them."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        fenced("class Pair:\n    pass\n" + PLUS + RIGHT),
+        fenced(RIGHT + PLUS + "class Pair:\n    pass\n"),
+        fenced("class Pair:\n    pass\n") + fenced(PLUS + RIGHT),
+    ],
+)
+def test_what_only_the_tests_use_is_kept(reply):
+    program = PROMPT + read_code(reply, PROMPT, "add").completion
+    assert load(program, "Pair")()
+    assert load(program, "plus")(2, 3) == 5
+
+
+def test_only_the_start_of_an_enormous_reply_is_read():
+    code = read_code(fenced(RIGHT) + "word " * 300_000 + fenced(WRONG), PROMPT, "add")
+    assert (code.source, code.cut_off) == (RIGHT, True)
 
 
 def test_a_function_that_cannot_take_the_arguments_is_not_renamed():

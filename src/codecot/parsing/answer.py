@@ -22,11 +22,11 @@ def find_answer(
     """The statement that defines `entry_point`, and the reply's statements as amended to hold it."""
     named = [statement for statement in statements if _defines(statement, entry_point)]
     # A broken attempt is still the answer, if there is no better: its error is what the model must hear.
-    if attempts := [statement for statement in named if not is_stub(statement.node)]:
+    if attempts := [statement for statement in named if not _is_echo(statement, prompt)]:
         return max(reversed(attempts), key=_credibility), statements
     for amend in (_with_header, _with_method_exposed, _with_name_corrected):
         amended = amend(statements, prompt, entry_point)
-        if attempts := [s for s in amended if _defines(s, entry_point) and not is_stub(s.node)]:
+        if attempts := [s for s in amended if _defines(s, entry_point) and not _is_echo(s, prompt)]:
             return attempts[-1], amended
     others = [statement for statement in statements if statement.name]
     return next(reversed(named or others), None), statements
@@ -39,6 +39,11 @@ def _defines(statement: Statement, name: str) -> bool:
         case ast.Assign(value=ast.Lambda() | ast.Name() | ast.Attribute() | ast.Call()) | ast.If() | ast.Try():
             return name in statement.binds and name not in statement.reads
     return False
+
+
+def _is_echo(statement: Statement, prompt: Prompt) -> bool:
+    """Whether it is a stub, or a copy of the prompt that was cut off."""
+    return is_stub(statement.node) if statement.node else statement.text in prompt.source
 
 
 def _credibility(statement: Statement) -> tuple[bool, ...]:
@@ -99,6 +104,7 @@ def _indentations(body: str) -> Iterator[str]:
     """The ways in which a body may have been meant."""
     if first_margin(body):
         yield body
+        yield " " + body  # some tokenizers drop a reply's first space
         return
     indents = [margin(line) for line in body.split("\n") if margin(line) and not is_blank(line)]
     step = min(indents, key=len, default="    ")

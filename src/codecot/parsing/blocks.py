@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codecot.parsing.syntax import Lexer, is_blank, margin, parse
-
-# A tag counts at the edge of a line only, so that code which handles such tags is left alone.
-_THOUGHT_START = re.compile(r"^[ \t]*<(think|thinking|thought)>", re.MULTILINE)
-_LONE_THOUGHT_END = re.compile(r"^[ \t]*</think>|</think>(?=[ \t]*(?:$|```))", re.MULTILINE)
-_NO_BREAK_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
-_CODE_ELEMENT = re.compile(r"^(?:<pre>)?<code>((?:(?!</?code>).)*+)</code>(?:</pre>)?[ \t]*$", re.MULTILINE | re.DOTALL)
-_QUOTED_FENCE = re.compile(r"^> ?```.*(?:\n>.*)*+", re.MULTILINE)
-_QUOTE_MARK = re.compile("^> ?", re.MULTILINE)
+from codecot.parsing.thoughts import without_thinking as without_thinking
 
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")
 # Looking further for the end of a string would make a reply with many broken ones quadratic.
@@ -30,7 +23,7 @@ _CODE_LINE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     text: str
     line: int  # of the answer, counted from 0, on which the block or its fence starts
@@ -42,43 +35,6 @@ def code_blocks(reply: str) -> list[str]:
     """The fenced Python of a reply's answer or, where it has none, the code that stands among its prose."""
     blocks = find_blocks(without_thinking(reply))
     return [block.text for block in blocks if block.fenced] or [block.text for block in blocks]
-
-
-def without_thinking(reply: str) -> str:
-    return split_thinking(reply)[0]
-
-
-def split_thinking(reply: str) -> tuple[str, bool]:
-    """The answer, with plain line ends and no thoughts, and whether the reply stops in the middle of a thought."""
-    reply = _plainly_fenced(_plain(reply))
-    answer = []
-    position = 0
-    start = _THOUGHT_START.search(reply)
-    # Some chat templates put the opening tag in the prompt.
-    if end := _LONE_THOUGHT_END.search(reply, 0, start.start() if start else len(reply)):
-        position = end.end()
-    while start := _THOUGHT_START.search(reply, position):
-        answer.append(reply[position : start.start()])
-        closing_tag = f"</{start[1]}>"
-        if (position := reply.find(closing_tag, start.end())) < 0:
-            return "".join(answer), True
-        position += len(closing_tag)
-    return "".join([*answer, reply[position:]]), False
-
-
-def _plain(text: str) -> str:
-    """Without what Python cannot compile and a reader cannot see."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    if "\xa0" in text:
-        text = _NO_BREAK_INDENT.sub(lambda indent: " " * len(indent[0]), text)
-    return text.encode(errors="replace").decode()
-
-
-def _plainly_fenced(reply: str) -> str:
-    """With ordinary fences for code in a Markdown quotation or, if there is no fence at all, in `<code>`."""
-    if "```" in reply:
-        return _QUOTED_FENCE.sub(lambda quoted: _QUOTE_MARK.sub("", quoted[0]), reply)
-    return _CODE_ELEMENT.sub(lambda element: f"```\n{element[1]}\n```", reply)
 
 
 def find_blocks(answer: str) -> list[Block]:

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from codecot.parsing.blocks import code_blocks, without_thinking
+from codecot.parsing.blocks import code_blocks
 from codecot.parsing.syntax import Function
 from codecot.parsing.testcode.checks import Trace, find_checks
 from codecot.parsing.testcode.frameworks import as_plain_python, without_approx
@@ -16,6 +16,7 @@ from codecot.parsing.testcode.lenient import UNKNOWN, parse, readable_statements
 from codecot.parsing.testcode.set_up import with_needed_set_up, with_values_in_place
 from codecot.parsing.testcode.transcripts import doctests_as_code, prints_as_asserts
 from codecot.parsing.testcode.trees import expression, last_name, names_bound, names_read, rewritten, source_of
+from codecot.parsing.thoughts import without_thinking
 
 # Modules that tests use without importing them. None shares its name with a class or function of its own.
 _ASSUMED_MODULES = frozenset({"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"})

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from codecot.parsing.answer import find_answer
-from codecot.parsing.blocks import Block, find_blocks, split_thinking
+from codecot.parsing.blocks import Block, find_blocks
 from codecot.parsing.program import appended, merged
 from codecot.parsing.prompt import find_entry_point, read_prompt
 from codecot.parsing.statements import Statement, join_statements, split_statements
 from codecot.parsing.support import with_support
 from codecot.parsing.syntax import is_unfinished
+from codecot.parsing.thoughts import split_thinking
 
 __all__ = ["Code", "find_entry_point", "read_code", "whole_program"]
 
@@ -33,9 +34,10 @@ def read_code(reply: str, prompt: str, entry_point: str) -> Code:
     if answer is None:
         return Code("", "", text.strip(), cut_off)
     kept = with_support(answer, statements, task)
-    source = join_statements(kept)
+    # The tests may call a function that nothing else does. It runs, but a repair is not shown it.
+    program = join_statements(with_support(answer, statements, task, unused_functions=True))
     prose = text.split("\n")[: min(statement.block.line for statement in kept)]
-    return Code(source, appended(source, task), "\n".join(prose).strip(), cut_off)
+    return Code(join_statements(kept), appended(program, task), "\n".join(prose).strip(), cut_off)
 
 
 def whole_program(prompt: str, code: Code, entry_point: str) -> str:

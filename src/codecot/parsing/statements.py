@@ -9,7 +9,6 @@ from functools import cached_property
 from codecot.parsing.blocks import Block
 from codecot.parsing.syntax import (
     Definition,
-    Function,
     Lexer,
     dedent,
     first_line,
@@ -18,7 +17,6 @@ from codecot.parsing.syntax import (
     margin,
     parse,
     reindent,
-    walk_scope,
 )
 
 _DEFINITION = re.compile(r"^(?:(?:async )?def|class) +(\w+) *(?:[(\[:]|$)", re.MULTILINE)
@@ -52,29 +50,8 @@ class Statement:
         return {self.name} if self.name else self._names[1]
 
     @cached_property
-    def changes(self) -> set[str]:
-        """The globals that it binds or may alter in place; for a function, when that is called."""
-        altered = set()
-        for node in walk_scope(self.node.body if isinstance(self.node, Function) else [self.node] if self.node else []):
-            match node:
-                case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
-                    altered.add(_root_name(node))
-                case ast.Expr(value=ast.Call(func=ast.Attribute() as method, args=arguments)):
-                    altered.update(map(_root_name, [method, *arguments[:1]]))
-                case ast.Expr(value=ast.Call(args=[argument, *_])):
-                    altered.add(_root_name(argument) if isinstance(argument, ast.Name) else "")
-        return self._names[1] | (altered & self.reads)
-
-    @cached_property
     def _names(self) -> tuple[set[str], set[str]]:
         return global_names(self.text) if self.node else (set(_WORD.findall(self.text)), set())
-
-
-def _root_name(node: ast.expr) -> str:
-    """`table` for `table[0].rows`."""
-    while isinstance(node, ast.Subscript | ast.Attribute | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
 
 
 def split_statements(text: str, block: Block) -> list[Statement]:
