@@ -15,8 +15,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated_user(monkeypatch, tmp_path):
-    """No test sees the developer's keys, settings or reply store."""
+def isolated_user(monkeypatch, tmp_path, tmp_path_factory, request):
+    """No test sees the developer's keys, settings, cache or reply store."""
+    if not request.node.get_closest_marker("real_model"):  # its download is kept from one run to the next
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in list(os.environ):
         if name.startswith(("CODECOT_", "OPENAI_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)

@@ -16,7 +16,6 @@ __version__ = "0.1.0"
 
 # Cognify reports to an outside host, and DSPy and LiteLLM fetch a price list, unless these are set before they load.
 os.environ.setdefault("COGNIFY_TELEMETRY", "false")
-os.environ.setdefault("OTEL_SDK_DISABLED", "true")
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -25,18 +24,26 @@ _HOMES = {
     "CodeCoTError": "codecot.errors",
     "Draft": "codecot.modules.draft",
     "Editor": "codecot.modules.editor",
+    "FULL_SPACE": "codecot.optimize.space",
     "InputError": "codecot.errors",
     "Planner": "codecot.modules.planner",
     "Recipe": "codecot.recipe",
     "Refine": "codecot.modules.refine",
     "TestWriter": "codecot.modules.test_writer",
     "connect": "codecot.models.connect",
+    "evaluate": "codecot.studies.evaluate",
+    "grade": "codecot.evaluation.grader",
     "load": "codecot.optimize.load",
     "metric": "codecot.studies.for_dspy",
+    "metric_with_feedback": "codecot.studies.for_dspy",
+    "save": "codecot.optimize.load",
     "splits": "codecot.studies.for_dspy",
 }
 
 __all__ = list(_HOMES)
+
+# These are for a `config.py`. They import Cognify, so `from codecot import *` leaves them out.
+_HOMES |= dict.fromkeys(("Plan", "create_search"), "codecot.optimize.cognify_bridge")
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,9 @@ class Attempt(Record):
     """One version of the code, and how it did on the tests."""
 
     kind: Literal["draft", "repair"]
-    exchange: int  # indexes the solution's exchanges
+    exchange: int | None  # indexes the solution's exchanges; None where a user's module asked nothing
+    earlier_exchanges: list[int] = []  # what that module asked before it, such as a plan
+    strong: bool = False  # the strong model wrote it
     parent: int | None = None  # the attempt that a repair started from
     reasoning: str = ""
     code: str  # as the model wrote it; empty where the reply held none
@@ -61,6 +63,13 @@ class Solution(Record):
     @property
     def answer(self) -> Attempt:
         return self.attempts[self.chosen]
+
+    def is_cut_off(self, attempt: Attempt) -> bool:
+        return attempt.exchange is not None and self.exchanges[attempt.exchange].cut_off
+
+    def including(self, earlier: list[Exchange]) -> "Solution":
+        """A copy whose record also has the requests that were made before the task was known."""
+        return self.model_copy(update={"exchanges": [*self.exchanges, *earlier]})
 
     @property
     def cost(self) -> Cost:

@@ -73,7 +73,7 @@ def test_the_folder_explains_itself_and_holds_no_key(run, scripted, tmp_path, mo
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret-1234")
     assert run(*scripted(key="sk-secret-1234").flags).code == 0
     manifest = json.loads((tmp_path / "run" / "run.json").read_text())
-    assert (manifest["version"], manifest["settings"]["model"]["sampling"]["temperature"]) == (1, 0.8)
+    assert (manifest["version"], manifest["settings"]["model"]["sampling"]["temperature"]) == (2, 0.8)
     assert {"codecot", "python", "dspy"} <= manifest["versions"].keys()
     assert [len(result.solution.attempts) for result in read_run(tmp_path / "run").results] == [1, 2, 2, 1, 2, 2]
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"sk-secret" in path.read_bytes()]

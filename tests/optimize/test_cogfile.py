@@ -47,14 +47,14 @@ def test_a_file_cut_at_any_byte_is_refused(path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "format version 2, and this codecot reads 1. Upgrade"),
-        ('"version": 1', '"version": "1"', "version cannot be '1'"),
-        ('"openai/some-model"', "null", "model cannot be None"),
+        ('"version": 2', '"version": 3', "newer codecot (format 3). Upgrade"),
+        ('"version": 2', '"version": "two"', "version cannot be 'two'"),
+        ('"openai/some-model"', "7", "model cannot be 7"),
         ('"steps": 2', '"steps": -2', "steps cannot be -2"),
         ('"steps": 2', '"steps": true', "steps cannot be True"),
         ('"steps": 2', '"steps": 2, "depth": 1', "'depth' is not a knob"),
-        ('"steps": 2', '"steps": 2, "shots": 0', "line 8 gives shots a second, different value"),
-        ('{"steps": 2}', "__import__('os')", "line 8 does not hold a JSON object"),
+        ('"steps": 2', '"steps": 2, "shots": 0', "line 10 gives shots a second, different value"),
+        ('{"steps": 2}', "__import__('os')", "line 10 does not hold a JSON object"),
         ('codecot: {"steps": 2}', "", "does not give steps"),
     ],
 )
@@ -67,8 +67,8 @@ def test_damage_is_named(path, old, new, cause):
     ("content", "cause"),
     [
         (b" \n", "is empty"),
-        (b"\x1f\x8b\x08\x00\x00", "is binary"),
-        (b"x" * 2_000_000, "too large"),
+        (b"PK\x03\x04\x00\x00", "is binary"),
+        (b"x" * 20_000_000, "too large"),
         (b"Trial - light_opt_layer_3\n  Applied Option: ZeroShotCoT\n", "another workflow"),
     ],
     ids=["empty", "binary", "huge", "foreign"],

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import codecot
-from codecot.errors import CodeCoTError
+from codecot.errors import CodeCoTError, in_workflow
 from codecot.terminal import printable
 
 # Each is a module of this package that holds a function of the same name, or a Typer `app` of sub-commands.
@@ -38,7 +38,7 @@ def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name)(getattr(module, name))
+            app.command(name, cls=getattr(module, "COMMAND_CLASS", None))(getattr(module, name))
     return app
 
 
@@ -64,6 +64,17 @@ class _Notices(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
+def _run(app: typer.Typer, arguments: Sequence[str]) -> None:
+    try:
+        app(arguments, prog_name="codecot")
+    except CodeCoTError:
+        raise
+    except Exception as error:
+        if explained := in_workflow(error):
+            raise explained from error
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     log = logging.getLogger("codecot")
@@ -72,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Loading only the command that was asked for keeps start-up short.
     app = build_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)
     try:
-        app(arguments, prog_name="codecot")
+        _run(app, arguments)
     except CodeCoTError as error:
         log.error("Error: %s", error)
         sys.exit(error.exit_code)

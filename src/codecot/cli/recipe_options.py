@@ -1,43 +1,96 @@
 """The options that say which program runs."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
+from codecot.cli.options import option
 from codecot.errors import InputError
+from codecot.recipe import STRATEGIES, Recipe
 
 if TYPE_CHECKING:
     from codecot.models.model import Model
-    from codecot.recipe import Recipe
+    from codecot.pipeline.workflow import Variant, Workflow
 
-from codecot.cli.options import option
+log = logging.getLogger(__name__)
+
+WorkflowPath = Annotated[
+    Path | None,
+    option("Recipe", "A Python file whose compose(recipe, model) builds the program.", envvar="CODECOT_WORKFLOW"),
+]
+KnobSettings = Annotated[
+    list[str] | None,
+    option("Recipe", "Set any knob, built in or your own. Repeat it for several.", "--set", metavar="NAME=VALUE"),
+]
+
+# Each built-in knob is a flag. --temperature is the model's, so the knob of that name is set with --set.
+_FLAGS = {name: knob for name, knob in Recipe.model_fields.items() if name != "temperature"}
+_KnobFlags: Any = make_dataclass(
+    "_KnobFlags",
+    [
+        (name, Annotated[knob.annotation | None, option("Recipe", knob.description)], field(default=None))  # type: ignore[operator, arg-type]
+        for name, knob in _FLAGS.items()
+    ],
+    frozen=True,
+)
+
+
+def workflow_at(path: Path | None) -> "Workflow":
+    from codecot.pipeline.workflow import STOCK, load_workflow
+
+    return load_workflow(path) if path else STOCK
+
+
+def read_settings(recipe: Recipe, settings: list[str] | None) -> dict[str, Any]:
+    """The knobs that `--set NAME=VALUE` gave."""
+    knobs: dict[str, Any] = {}
+    for setting in settings or ():
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        name = name.replace("-", "_")
+        values = recipe.values_of(name, text) if equals else ()
+        if len(values) != 1:
+            raise InputError(f"--set takes one knob and one value, such as --set steps=2, and not {setting!r}.")
+        if knobs.setdefault(name, values[0]) != values[0]:
+            raise InputError(f"--set gives {name} two values. Give it one.")
+    return knobs
 
 
 @dataclass(frozen=True)
-class RecipeOptions:
+class RecipeOptions(_KnobFlags):
     strategy: Annotated[
-        str | None, option("Recipe", "standard, vanilla, self-exam (the default), retry or guarded.")
+        str | None, option("Recipe", f"A named recipe: {', '.join(STRATEGIES)}. By default self-exam.")
     ] = None
-    cog: Annotated[Path | None, option("Recipe", "Take the recipe from this .cog file.")] = None
-    shots: Annotated[int | None, option("Recipe", "Worked examples to show, 0 to 4.")] = None
-    cot: Annotated[bool | None, option("Recipe", "Reason before writing code.")] = None
-    ensemble: Annotated[int | None, option("Recipe", "Most drafts to choose from.")] = None
-    steps: Annotated[int | None, option("Recipe", "Most repairs.")] = None
-    guard: Annotated[bool | None, option("Recipe", "Doubt wrong tests and undo harmful repairs.")] = None
-    examples: Annotated[bool | None, option("Recipe", "Run the docstring's examples as tests.")] = None
-    tests: Annotated[bool | None, option("Recipe", "Have the model write tests.")] = None
+    cog: Annotated[Path | None, option("Recipe", "Take the recipe and the prompts from this .cog file.")] = None
+    workflow: WorkflowPath = None
+    settings: KnobSettings = None
 
-    def recipe(self) -> "Recipe":
-        """A preset or a file, with the flags over it."""
+    def variant(self) -> "Variant":
+        """A preset, a file or the workflow's own recipe, with the flags over it."""
         from codecot.optimize.cogfile import read_cog
-        from codecot.recipe import STRATEGIES, Recipe
+        from codecot.optimize.load import variant_of
+        from codecot.pipeline.workflow import Variant
 
         if self.strategy and self.cog:
             raise InputError("--strategy and --cog each give a whole recipe. Use one, and change it with flags.")
         if self.strategy not in (None, *STRATEGIES):
             raise InputError(f"There is no strategy {self.strategy!r}. Choose from {', '.join(STRATEGIES)}.")
-        base = read_cog(self.cog).recipe if self.cog else STRATEGIES[self.strategy or "self-exam"]
-        return base.changed(**{knob: getattr(self, knob) for knob in Recipe.model_fields})
+        workflow = workflow_at(self.workflow)
+        if self.cog:
+            base = variant_of(read_cog(self.cog), self.cog, workflow)
+        else:
+            base = Variant(workflow.recipe(STRATEGIES[self.strategy]) if self.strategy else workflow.original, workflow)
+
+        knobs = read_settings(base.recipe, self.settings)
+        for name in _FLAGS:
+            if (value := getattr(self, name)) is not None and knobs.setdefault(name, value) != value:
+                raise InputError(f"--set and --{name.replace('_', '-')} give {name} two values. Give it one.")
+        if "shots" in knobs and getattr(base.prompts.get("draft.predict"), "demos", None) is not None:
+            log.warning("The demos in %s take the place of the worked examples, so shots changes nothing.", self.cog)
+        return replace(base, recipe=base.recipe.with_knobs(knobs))
+
+    def recipe(self) -> Recipe:
+        return self.variant().recipe
 
     def warn_if_tuned_on_other(self, model: "Model") -> None:
         from codecot.optimize.cogfile import read_cog

@@ -1,6 +1,7 @@
 """`codecot run`: one recipe on a data set."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,8 @@ import typer
 from codecot.cli.cluster import Scheduler, cluster, tasks_at_once
 from codecot.cli.dry_run import DryRun, print_estimate
 from codecot.cli.groups import with_groups
-from codecot.cli.model_options import ModelName, ModelOptions, Workers, require_distinct_samples
-from codecot.cli.options import AsJson
+from codecot.cli.model_options import ModelName, ModelOptions, Workers
+from codecot.cli.options import AsJson, Seed
 from codecot.cli.recipe_options import RecipeOptions
 from codecot.cli.task_options import TaskOptions
 from codecot.terminal import printable
@@ -21,6 +22,7 @@ def run(
     *,
     out: Annotated[Path, typer.Option(help="The run's folder. The same command continues a run that is in it.")],
     samples: Annotated[int, typer.Option(min=1, help="Draw each task this many times, for pass@k.")] = 1,
+    seed: Seed = 0,
     dry_run: DryRun = False,
     as_json: AsJson = False,
     model_name: ModelName = None,
@@ -36,21 +38,20 @@ def run(
     from codecot.studies.runner import Runner, require_complete
     from codecot.studies.summary import find_broken_tasks, in_words, summarise
 
-    recipe = recipe_options.recipe()
+    variant = recipe_options.variant()
     dataset, problems = task_options.load()
     model = model_options.connect(model_name)
-    require_distinct_samples(model, samples)
     recipe_options.warn_if_tuned_on_other(model)
+    runner = Runner(model, dataset, workflow=variant.workflow)
+    settings = runner.settings(variant, problems, samples, seed=seed)
     if dry_run:
-        runner = Runner(model, dataset)
-        settings = runner.settings(recipe, problems, samples)
         check_folder(out, settings)
         print_estimate([(runner, [settings])], as_json)
         return
 
     with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
-        runner = Runner(model, dataset, workers or tasks_at_once(model, executor), executor)
-        finished = run_into(out, runner, runner.settings(recipe, problems, samples), advance)
+        runner = replace(runner, workers=workers or tasks_at_once(model, executor), executor=executor)
+        finished = run_into(out, runner, settings, advance)
         broken_tasks = find_broken_tasks(finished, dataset, executor)
     if finished.results:
         summary = summarise(finished, model.spent, broken_tasks)

@@ -9,40 +9,55 @@ from typing import Annotated, Any
 import typer
 
 from codecot.cli.options import AsJson
+from codecot.cli.recipe_options import WorkflowPath, workflow_at
+from codecot.errors import InputError
+from codecot.recipe import Recipe, spell
 from codecot.terminal import printable
 
 
 def show(
-    file: Annotated[Path, typer.Argument(help="A .cog file, from either optimizer.", metavar="FILE")],
+    file: Annotated[Path | None, typer.Argument(help="A .cog file, or a saved program.", metavar="FILE")] = None,
+    workflow: WorkflowPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a .cog file's recipe, where it came from, and the prompts that it sends. Needs no model."""
-    from codecot.optimize.cogfile import read_cog
+    """Print the recipe of a .cog file or a workflow, its origin, and the prompts that it sends. Needs no model."""
+    from codecot.optimize.cogfile import Cog, read_cog
 
-    cog = read_cog(file)
+    if not (file or workflow):
+        raise InputError("Give a .cog file, or --workflow FILE, or both.")
+    stored = read_cog(file) if file else None
 
-    from codecot.optimize.prompts import prompts_of
+    from codecot.optimize.load import missing_code, variant_of
+    from codecot.optimize.prompts import prompts_sent_by
 
+    source = workflow_at(workflow)
+    cog = stored or Cog(source.original, None)
+    needs = missing_code(cog) if stored else []
+    variant = variant_of(cog, file or "", source) if workflow or not needs else None
+    prompts = prompts_sent_by(variant) if variant else {}
     facts = {
-        "recipe": cog.recipe.model_dump(),
+        "recipe": dict(cog.recipe),
         "model": cog.model,
         "origin": cog.origin,
         "version": cog.version,
-        "prompts": {purpose: [m.model_dump() for m in turns] for purpose, turns in prompts_of(cog.recipe).items()},
+        "needs": needs,
+        "prompts": {purpose: [turn.model_dump() for turn in turns] for purpose, turns in prompts.items()},
     }
-    print(json.dumps(facts, indent=2) if as_json else printable("\n".join(_in_words(facts))))
+    print(json.dumps(facts, indent=2) if as_json else printable("\n".join(_in_words(facts, source.original))))
 
 
-def _in_words(facts: dict[str, Any]) -> Iterator[str]:
-    from codecot.optimize.space import spell
-    from codecot.recipe import Recipe
-
+def _in_words(facts: dict[str, Any], original: Recipe) -> Iterator[str]:
     yield "Recipe"
+    descriptions = {name: knob.description for name, knob in type(original).model_fields.items()}
     for knob, value in facts["recipe"].items():
-        yield f"  {f'{knob}={spell(value)}':<14}{Recipe.model_fields[knob].description}"
-    yield "\nOrigin"
-    for name, value in [("tuned on", facts["model"]), *facts["origin"].items()]:
-        yield f"  {name.replace('_', ' ')}: {value}"
+        yield f"  {f'{knob}={spell(value)}':<20} {descriptions.get(knob) or ''}".rstrip()
+    if origin := ({"tuned on": facts["model"]} if facts["model"] else {}) | facts["origin"]:
+        yield "\nOrigin"
+        yield from (f"  {name.replace('_', ' ')}: {value}" for name, value in origin.items())
+    if facts["needs"]:
+        yield f"\nIt runs only with --workflow FILE, which must bring {', '.join(facts['needs'])}."
+        if not facts["prompts"]:
+            yield "Give that flag here too, to see the prompts."
     for purpose, turns in facts["prompts"].items():
         yield f"\nPrompt: {purpose}"
         for turn in turns:

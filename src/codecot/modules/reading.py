@@ -14,3 +14,8 @@ def code_in(reply: str, prompt: str, entry_point: str) -> Code:
 @functools.lru_cache(maxsize=2048)
 def cases_in(reply: str, entry_point: str, cut_off: bool) -> tuple[str, ...]:
     return tuple(read_cases(reply, entry_point, cut_off=cut_off))
+
+
+def tests_in(reply: str, entry_point: str) -> str:
+    """The reply's tests as one script, which is how a module returns them."""
+    return "\n".join(cases_in(reply, entry_point, False))

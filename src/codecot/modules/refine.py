@@ -20,9 +20,12 @@ class RepairFunction(dspy.Signature):
 
 
 class Refine(dspy.Module):
-    """Writes a function again, given its last version and what went wrong; with `cot` it finds the cause first.
+    """Writes a function again, given its last version and what went wrong.
 
-    Refine()(prompt=source_of_a_stub, code=last_version, feedback=error).repair
+        Refine()(prompt=source_of_a_stub, code=last_version, feedback=error).repair
+
+    Args:
+        cot: Whether it first reasons about the cause. The result then has `.reasoning`.
     """
 
     def __init__(self, cot: bool = True) -> None:

@@ -4,7 +4,7 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
-from codecot.modules.reading import cases_in
+from codecot.modules.reading import tests_in
 from codecot.modules.worked_examples import PARKING, PARKING_TESTS
 from codecot.parsing.code import find_entry_point
 
@@ -36,6 +36,6 @@ class TestWriter(dspy.Module):
         name = function or find_entry_point(prompt) or ""
 
         def read(reply: str) -> dict[str, str]:
-            return {"tests": "\n".join(cases_in(reply, name, False))}
+            return {"tests": tests_in(reply, name)}
 
         return ask(self.predict, {"prompt": prompt, "function": name}, purpose="tests", read=read, model=model)

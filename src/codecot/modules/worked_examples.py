@@ -127,6 +127,32 @@ assert parking_fee(60) == 3
 assert parking_fee(900) == 20
 """
 
+# What the worked examples end with where Draft writes the tests too.
+WORKED_TESTS = {
+    PARKING.function: PARKING_TESTS,
+    SETTINGS.function: """\
+assert read_settings("host = a") == {"host": "a"}
+assert read_settings("query = x=1") == {"query": "x=1"}
+assert read_settings("a=1\\nb=2") == {"a": "1", "b": "2"}
+assert read_settings("note") == {}
+assert read_settings("") == {}
+""",
+    CHAIN_OF_COMMAND.function: """\
+assert superiors({"cook": "chef", "chef": "owner"}, "cook") == ["chef", "owner"]
+assert superiors({"cook": "chef", "chef": "owner"}, "chef") == ["owner"]
+assert superiors({"cook": "chef", "waiter": "host"}, "waiter") == ["host"]
+assert superiors({"cook": "chef"}, "chef") == []
+assert superiors({}, "cook") == []
+""",
+    FERRY.function: """\
+assert ferry_trips([4, 5, 3, 9], 10) == 3
+assert ferry_trips([5, 5], 10) == 1
+assert ferry_trips([6, 5], 10) == 2
+assert ferry_trips([10], 10) == 1
+assert ferry_trips([], 10) == 0
+""",
+}
+
 PARKING_MISTAKE = PARKING.code.replace("(minutes + 59) // 60", "minutes // 60")
 
 PARKING_FEEDBACK = """\

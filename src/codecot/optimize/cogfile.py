@@ -1,52 +1,76 @@
 """Reading and writing `.cog` files: a text report in which lines such as `codecot: {"steps": 3}` hold the facts.
 
-Together those lines give the format version, the model and every knob. Reading merges them and runs nothing.
+Reading merges those lines and runs nothing. It also takes the JSON file that DSPy's `program.save` writes.
 """
 
-import codecs
 import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from codecot.errors import InputError
-from codecot.recipe import Recipe
+from codecot.exchange import Record
+from codecot.recipe import BASIC_KNOBS, Needs, Prompts, Recipe, StoredRecipe, TunedPrompt
 from codecot.storage.files import write_atomically
+from codecot.storage.manifests import require_known_version
+from codecot.storage.text import read_text
 
-VERSION = 1
+VERSION = 2
 
-_FACT_LINE = re.compile(r"^[ \t]*codecot:(.*)$", re.MULTILINE)
-_MAX_BYTES = 1 << 20  # real ones have a few thousand
+_FACT_LINE = re.compile(r"[ \t]*codecot:(.*)")
+_MAX_BYTES = 16 << 20  # one with many long demos has a few hundred thousand
 _FIX = "Use an intact copy, or write a new one with `codecot optimize` or `cognify optimize workflow.py`."
 
 
 @dataclass(frozen=True)
 class Cog:
-    """A tuned recipe. `model` is the name of the model it was tuned on, never an address or a key.
+    """A tuned program. `model` is the name of the model it was tuned on, never an address or a key.
 
     `origin` is for people, and nothing acts on it: any JSON facts, such as `optimizer`, `dataset` and scores.
+    `workflow` names the file that it cannot run without.
     """
 
     recipe: Recipe
-    model: str
+    model: str | None
     origin: dict[str, Any] = field(default_factory=dict)
     version: int = VERSION
+    workflow: str | None = None
+    prompts: Prompts = field(default_factory=dict)
+    needs: Needs = field(default_factory=Needs)
+
+
+class _Facts(Record):
+    """All that a file gives beside its knobs."""
+
+    model: str | None = Field(min_length=1)
+    knobs: list[str] = Field(default_factory=list)
+    origin: dict[str, Any] = Field(default_factory=dict)
+    workflow: str | None = None
+    prompts: dict[str, TunedPrompt] = Field(default_factory=dict)
+    needs: Needs = Needs()
 
 
 def fact_line(**facts: Any) -> str:
     return f"codecot: {json.dumps(facts)}"
 
 
+def first_facts(cog: Cog) -> dict[str, Any]:
+    """What must stand before the knobs. It lists them, so that a file that is cut anywhere lacks one and is refused."""
+    optional = {"workflow": cog.workflow, "needs": cog.needs.model_dump(exclude_defaults=True), "origin": cog.origin}
+    given = {name: value for name, value in optional.items() if value}
+    return {"version": VERSION, "model": cog.model, "knobs": list(dict(cog.recipe)), **given}
+
+
 def write_cog(path: Path, cog: Cog) -> None:
-    # The knobs come last, so that a file that is cut anywhere lacks one and is refused.
+    workflow = " --workflow FILE" if cog.workflow or cog.needs != Needs() else ""
     lines = [
-        "A CodeCoT recipe. Use it with `codecot run --cog FILE` or `codecot.load(FILE)`.",
+        f"A tuned CodeCoT program. Use it with `codecot run --cog FILE{workflow}` or `codecot.load`.",
         "",
-        fact_line(version=cog.version, model=cog.model),
-        fact_line(origin=cog.origin),
+        *(fact_line(**{name: value}) for name, value in first_facts(cog).items()),
+        *(fact_line(prompts={name: prompt.model_dump(exclude_none=True)}) for name, prompt in cog.prompts.items()),
         *(fact_line(**{knob: value}) for knob, value in cog.recipe),
     ]
     write_atomically(path, "\n".join(lines) + "\n")
@@ -54,29 +78,26 @@ def write_cog(path: Path, cog: Cog) -> None:
 
 def read_cog(path: str | Path) -> Cog:
     path = Path(path).expanduser()
-    facts = _merge_facts(path, _read_text(path))
-    version = facts.get("version")
-    if type(version) is int and version > VERSION:
-        raise InputError(f"{path} has format version {version}, and this codecot reads {VERSION}. Upgrade codecot.")
-    missing = [name for name in ("version", "model", *Recipe.model_fields) if name not in facts]
-    if missing:
-        raise InputError(f"{path} is cut short or damaged: it does not give {', '.join(missing)}. {_FIX}")
-
-    version, model, origin = facts.pop("version"), facts.pop("model"), facts.pop("origin", {})
-    if type(version) is not int or version < 1:
-        raise _damaged(path, f"version cannot be {version!r}")
-    if not isinstance(model, str) or not model:
-        raise _damaged(path, f"model cannot be {model!r}")
-    if not isinstance(origin, dict):
-        raise _damaged(path, f"origin cannot be {origin!r}")
+    text = _read_text(path)
+    facts = _saved_state(path, text) if text.lstrip().startswith("{") else _merge_facts(path, text)
+    if "version" in facts:
+        require_known_version(path, facts["version"], VERSION)
     try:
-        return Cog(Recipe.model_validate(facts, strict=True), model, origin, version)
+        about = _Facts.model_validate({"model": None} | facts, strict=True)
+        # A built-in knob that is newer than the file takes its default, at which it changes no request.
+        if missing := [name for name in ("version", "model", *BASIC_KNOBS, *about.knobs) if name not in facts]:
+            names = ", ".join(dict.fromkeys(missing))
+            raise InputError(f"{path} is cut short or damaged: it does not give {names}. {_FIX}")
+        knobs = {name: value for name, value in facts.items() if name not in ("version", *_Facts.model_fields)}
+        recipe = StoredRecipe.model_validate(knobs, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
-        name = problem["loc"][0] if problem["loc"] else "a knob"
-        if problem["type"] == "extra_forbidden":
-            raise _damaged(path, f"{name!r} is not a knob") from None
-        raise _damaged(path, f"{name} cannot be {problem['input']!r} ({problem['msg']})") from None
+        name = ".".join(map(str, problem["loc"]))
+        raise _damaged(path, f"{name} cannot be {problem['input']!r:.60} ({problem['msg']})") from None
+    for name, value in recipe.own_knobs.items():
+        if name not in about.knobs or not isinstance(value, bool | int | float | str):
+            raise _damaged(path, f"{name!r} is not a knob")
+    return Cog(recipe, about.model, about.origin, int(facts["version"]), about.workflow, about.prompts, about.needs)
 
 
 def _damaged(path: Path, cause: str) -> InputError:
@@ -84,38 +105,53 @@ def _damaged(path: Path, cause: str) -> InputError:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a .cog file.") from None
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"{path} is too large to be a .cog file. {_FIX}")
     # The fact lines are ASCII, so the encoding of the report around them does not matter.
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    text = read_text(path, max_bytes=_MAX_BYTES, errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is binary, and a .cog file is text. {_FIX}")
     if not text.strip():
         raise InputError(f"{path} is empty. {_FIX}")
-    return re.sub(r"\r\n?", "\n", text).replace("\u00a0", " ")
+    return text
+
+
+def _json_object(text: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _merge_facts(path: Path, text: str) -> dict[str, Any]:
     facts: dict[str, Any] = {}
-    for match in _FACT_LINE.finditer(text):
-        number = text.count("\n", 0, match.start()) + 1
-        try:
-            line = json.loads(match[1])
-        except (ValueError, RecursionError):
-            line = None
-        if not isinstance(line, dict):
+    for number, line in enumerate(text.replace("\u00a0", " ").split("\n"), start=1):
+        if not (match := _FACT_LINE.match(line)):
+            continue
+        if (given := _json_object(match[1])) is None:
             raise InputError(f"{path} is cut short or damaged: line {number} does not hold a JSON object. {_FIX}")
-        for name, value in line.items():
-            if facts.setdefault(name, value) != value:
+        for name, value in given.items():
+            if name == "prompts" and isinstance(value, dict) and isinstance(facts.get(name), dict):
+                facts[name].update(value)  # each predictor has a line of its own
+            elif facts.setdefault(name, value) != value:
                 raise _damaged(path, f"line {number} gives {name} a second, different value")
     if not facts:
         raise InputError(
             f"{path} has no `codecot: {{...}}` line: it comes from another workflow, or is cut short. {_FIX}"
         )
     return facts
+
+
+def _saved_state(path: Path, text: str) -> dict[str, Any]:
+    """The facts in what `program.save` wrote. The models that it may name are never used."""
+    state = _json_object(text) or {}
+    try:
+        recipe = dict(state["recipe"])
+        prompts = {
+            name: {"instructions": predictor["signature"]["instructions"], "demos": predictor["demos"]}
+            for name, predictor in state.items()
+            if name not in ("recipe", "needs", "metadata")
+        }
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is neither a .cog file nor a whole CodeCoT program's saved state. {_FIX}") from None
+    about = {"version": VERSION, "model": None, "knobs": list(recipe), "origin": {"saved by": "program.save"}}
+    return recipe | about | {"prompts": prompts, "needs": state.get("needs", {})}

@@ -1,9 +1,16 @@
-"""The prompts of a recipe, as the pipeline builds them, with a placeholder for each part that varies."""
+"""The prompts that a program sends, with a placeholder for each part that varies."""
+
+import dspy
 
 from codecot.exchange import Message
+from codecot.models.model import Model
+from codecot.models.request import Sampling, Source
 from codecot.modules.adapter import messages_for
-from codecot.pipeline.program import CodeCoT
-from codecot.recipe import Recipe
+from codecot.modules.draft import Draft
+from codecot.modules.refine import Refine
+from codecot.modules.test_writer import TestWriter
+from codecot.pipeline.tuning import predictors_of
+from codecot.pipeline.workflow import Variant
 
 _PLACEHOLDERS = {
     "prompt": "<the task>",
@@ -11,14 +18,33 @@ _PLACEHOLDERS = {
     "code": "<the last version>",
     "feedback": "<the tests that failed, and how>",
 }
+_PURPOSES = {"draft.predict": "draft", "test_writer.predict": "tests", "refine.predict": "refine"}
 
 
-def prompts_of(recipe: Recipe) -> dict[str, list[Message]]:
-    """By purpose, and only those that the recipe can send."""
-    program = CodeCoT(recipe)
-    predictors = {"draft": program.draft.predict}
-    if recipe.tests and (recipe.steps > 0 or recipe.ensemble > 1):
-        predictors["tests"] = program.test_writer.predict
-    if recipe.steps > 0:
-        predictors["refine"] = program.refine.predict
-    return {purpose: messages_for(each.signature, each.demos, _PLACEHOLDERS) for purpose, each in predictors.items()}
+def prompts_sent_by(variant: Variant) -> dict[str, list[Message]]:
+    """By purpose, or for a user's predictor by its name. Parts that the recipe never calls are left out."""
+    recipe = variant.recipe
+    nobody = Model(Source(name="none", identity="none", sampling=Sampling()), None).offline()  # type: ignore[arg-type]
+    # No strong model is at hand. Its drafts have the prompt of any further draft.
+    program = variant.changed(escalate=0, ensemble=recipe.ensemble + recipe.escalate).build(nobody)
+    is_called = {"test_writer": recipe.writes_tests and not recipe.inline_tests, "refine": recipe.steps > 0}
+    ours = program.named_sub_modules((Draft, TestWriter, Refine))
+    in_plain_chat = [getattr(module, "predict", None) for _, module in ours]
+    return {
+        _PURPOSES.get(name, name): _messages(predictor, predictor in in_plain_chat)
+        for name, predictor in sorted(predictors_of(program).items(), key=lambda item: _order(item[0]))
+        if is_called.get(name.partition(".")[0], True)
+    }
+
+
+def _order(name: str) -> tuple[bool, bool]:
+    return name.startswith("refine"), name.startswith("test_writer")
+
+
+def _messages(predictor: dspy.Predict, in_plain_chat: bool) -> list[Message]:
+    signature, demos = predictor.signature, predictor.demos
+    inputs = {name: _PLACEHOLDERS.get(name, f"<the {name}>") for name in signature.input_fields}
+    if in_plain_chat:
+        return messages_for(signature, demos, inputs)
+    turns = (dspy.settings.adapter or dspy.XMLAdapter()).format(signature, demos, inputs)
+    return [Message(role=turn["role"], content=str(turn["content"])) for turn in turns]

@@ -19,8 +19,9 @@ _LIMITS = replace(CASE_LIMITS, lines_after_timeout=500_000)
 class Environment:
     """Code runs in this machine's sandbox, or in that of whichever machine `executor` sends it to."""
 
-    def __init__(self, task: Task, executor: Executor | None = None) -> None:
+    def __init__(self, task: Task, executor: Executor | None = None, user_tests: Sequence[str] = ()) -> None:
         self.task = task
+        self.user_tests = user_tests
         self._executor = executor
 
     def read_code(self, reply: str) -> Code:
@@ -32,11 +33,12 @@ class Environment:
     def given_tests(self, examples: bool) -> list[Case]:
         """The tests that no model wrote, the most trusted first."""
         sources = read_examples(self.task.prompt, self.task.entry_point) if examples else []
-        return [Case(source=source, origin="example") for source in sources]
+        own = [Case(source=source, origin="user") for source in self.user_tests]
+        return own + [Case(source=source, origin="example") for source in sources]
 
     def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
         sources = tuple(case.source for case in cases)
-        return _run_once(self.task.prompt + code.completion, sources, self.task.entry_point, self._executor)
+        return _run_once(self.task, code.completion, sources, self._executor)
 
     def whole_program(self, code: Code) -> str:
         return whole_program(self.task.prompt, code, self.task.entry_point)
@@ -49,9 +51,10 @@ class Environment:
 
 
 @functools.lru_cache(maxsize=20_000)  # the cells of a study try the same versions, and some of them loop for ever
-def _run_once(program: str, cases: tuple[str, ...], watch: str, executor: Executor | None) -> CasesRun:
-    return executor.submit(_run, program, cases, watch).result() if executor else _run(program, cases, watch)
+def _run_once(task: Task, completion: str, cases: tuple[str, ...], executor: Executor | None) -> CasesRun:
+    return executor.submit(_run, task, completion, cases).result() if executor else _run(task, completion, cases)
 
 
-def _run(program: str, cases: tuple[str, ...], watch: str) -> CasesRun:
-    return shared_sandbox().run_cases([program], cases, watch=watch, limits=_LIMITS)[0]
+def _run(task: Task, completion: str, cases: tuple[str, ...]) -> CasesRun:
+    sandbox = shared_sandbox(task.python)
+    return sandbox.run_cases([task.prompt + completion], cases, watch=task.entry_point, limits=_LIMITS)[0]

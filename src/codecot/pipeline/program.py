@@ -1,53 +1,102 @@
-"""CodeCoT: draft, write tests, run them, repair."""
+"""CodeCoT as a DSPy module: its three parts, its model, and how applications call it."""
 
+import ast
+import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import dspy
 
 from codecot.errors import InputError
+from codecot.models.calls import asking
 from codecot.models.connect import connect
 from codecot.models.model import Model
 from codecot.modules.draft import Draft
+from codecot.modules.namer import stub_for
 from codecot.modules.refine import Refine
 from codecot.modules.test_writer import TestWriter
+from codecot.parsing.cases import read_cases
 from codecot.parsing.code import find_entry_point
+from codecot.parsing.prompt import read_prompt
+from codecot.pipeline import loop
 from codecot.pipeline.environment import Environment
-from codecot.pipeline.feedback import feedback
-from codecot.pipeline.guard import repair_guarded, review_tests
-from codecot.pipeline.selection import choose, is_decisive
-from codecot.pipeline.trail import Trail
-from codecot.pipeline.version import Version
+from codecot.pipeline.history import History
+from codecot.pipeline.tuning import needs_of, own_code, predictors_of
 from codecot.recipe import Recipe
 from codecot.solution import Solution
 from codecot.task import Task
 
 
 class CodeCoT(dspy.Module):
-    """Solves a programming task as its `Recipe` says.
+    """Solves a programming task: it drafts, writes tests, runs them and repairs, as its recipe says.
 
         program = CodeCoT(Recipe(steps=3))
         result = program(prompt=source_of_a_stub)   # result.code, result.tests, result.attempts
 
-    Without `model` it uses the language model configured in DSPy, or else the one that CODECOT_MODEL names.
+    Args:
+        recipe: The knobs. The default is the paper's Self-exam CodeCoT.
+        model: A name, or what `connect` returns. The default is DSPy's configured model, or else CODECOT_MODEL.
+        draft: Any module that is called with `prompt` and `function`, and returns `.code`.
+        test_writer: Any module that is called with `prompt` and `function`, and returns `.tests`.
+        refine: Any module that is called with `prompt`, `function`, `code` and `feedback`, and returns `.repair`.
     """
 
-    def __init__(self, recipe: Recipe | None = None, model: Model | str | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe | None = None,
+        model: Model | str | None = None,
+        *,
+        draft: dspy.Module | None = None,
+        test_writer: dspy.Module | None = None,
+        refine: dspy.Module | None = None,
+    ) -> None:
         super().__init__()
         self.model = connect(model) if isinstance(model, str) else model
         self._default_model: Model | None = None
-        self._follow(recipe or Recipe())
+        self.recipe = recipe or Recipe()
+        stock = self.stock_parts()
+        self.draft = draft or stock["draft"]
+        self.test_writer = test_writer or stock["test_writer"]
+        self.refine = refine or stock["refine"]
 
-    def _follow(self, recipe: Recipe) -> None:
-        self.recipe = recipe
-        self.draft = Draft(recipe.shots, recipe.cot)
-        self.test_writer = TestWriter()
-        self.refine = Refine(recipe.cot)
+    def stock_parts(self) -> dict[str, dspy.Module]:
+        """The parts that the recipe makes by itself."""
+        recipe = self.recipe
+        return {
+            "draft": Draft(recipe.shots, recipe.cot, recipe.draft_writes_tests),
+            "test_writer": TestWriter(),
+            "refine": Refine(recipe.cot),
+        }
 
-    def forward(self, prompt: str, entry_point: str | None = None) -> dspy.Prediction:
-        entry_point = entry_point or find_entry_point(prompt)
-        if entry_point is None:
-            raise InputError("The prompt holds no function to implement. Give a stub's source, or name an entry_point.")
-        solution = self.solve(Task(task_id=entry_point, prompt=prompt, entry_point=entry_point))
+    def forward(
+        self,
+        prompt: str | None = None,
+        entry_point: str | None = None,
+        *,
+        task: str | None = None,
+        tests: str | Sequence[str] | None = None,
+        python: str | None = None,
+    ) -> dspy.Prediction:
+        """Solves one task, which is given as `prompt` or as `task`.
+
+        Args:
+            prompt: Python source with a stub of the function.
+            entry_point: The function's name. The default is the prompt's last stub.
+            task: What the function should do, in plain words. The model then chooses its signature.
+            tests: Your own asserts or test functions, as one text or a list. The model then writes none.
+            python: The interpreter that has the task's libraries. The default is this one.
+        """
+        if (prompt is None) == (task is None):
+            raise InputError("Give either prompt= with the source of a stub, or task= with plain words.")
+        self.require_models()
+        test_source = tests if isinstance(tests, str) else "\n".join(tests or ())
+        with asking(self._model(), "signature") as naming:
+            prompt = stub_for(task or "", entry_point, test_source) if prompt is None else prompt
+        function = _function_of(prompt, entry_point)
+        user_tests = read_cases(test_source, function)
+        if test_source.strip() and not user_tests:
+            raise InputError(f"tests= holds no check of {function}. Write one such as `assert {function}(1) == 2`.")
+        solution = self.solve(Environment(Task(function, prompt, function, python=python), user_tests=user_tests))
         return dspy.Prediction(
             code=solution.code,
             completion=solution.answer.completion,
@@ -55,65 +104,76 @@ class CodeCoT(dspy.Module):
             attempts=solution.attempts,
             verdict=solution.verdict,
             reason=solution.reason,
-            solution=solution,
+            solution=solution.including(naming),
         )
 
-    def solve(self, task: Task | Environment, sample: int = 0) -> Solution:
+    async def aforward(self, *arguments: Any, **keywords: Any) -> dspy.Prediction:
+        """What `await program.acall(...)` runs. It works in a thread, so the event loop stays free."""
+        return await asyncio.to_thread(type(self).forward, self, *arguments, **keywords)
+
+    def solve(self, task: Task | Environment, sample: int = 0, seed: int = 0) -> Solution:
         """Sample 0 starts from the greedy draft. Samples 1, 2, ... are independent draws, for pass@k."""
-        recipe = self.recipe
-        trail = Trail(self, self._model(), task if isinstance(task, Environment) else Environment(task), sample)
+        environment = task if isinstance(task, Environment) else Environment(task)
+        recipe = self.recipe.changed(tests=False) if environment.user_tests else self.recipe
+        history = History(self, recipe, self._model(), environment, sample, seed)
+        return loop.solve(recipe, history, self.require_models())
 
-        needs_tests = recipe.steps > 0 or recipe.ensemble > 1
-        trail.first_draft(examples=recipe.examples, needs_tests=needs_tests, writes_tests=recipe.tests)
-        while len(trail.drafts) < recipe.ensemble and not is_decisive(trail.cases, [d.candidate for d in trail.drafts]):
-            trail.draft()
+    def connected_model(self) -> Model | dspy.BaseLM | None:
+        """The model that the parts ask, unless they have their own. Connects to none."""
+        return self.model or dspy.settings.lm or self._default_model
 
-        doubted = review_tests(trail) if recipe.guard else set()
-        choice = choose(trail.cases, [draft.candidate for draft in trail.drafts], doubted)
-        draft = trail.drafts[choice.index]
-
-        repair = repair_guarded if recipe.guard else _repair_until_tests_pass
-        answer = repair(trail, draft, recipe.steps)
-        return trail.solution(answer, self._reason(trail, choice.reason, answer))
-
-    def _reason(self, trail: Trail, why_draft: str, answer: Version) -> str:
-        versions = trail.versions
-        if len(versions) == len(trail.drafts) > 1:
-            return f"The best of {len(versions)} drafts. {why_draft}"
-        if len(versions) == 1:
-            which = "The only draft."
-        elif self.recipe.guard:
-            undone = sum(version.undone is not None for version in versions)
-            which = f"The best supported of {len(versions)} versions" + (
-                f", {undone} of them undone." if undone else "."
+    def require_models(self) -> Model | None:
+        """Returns the strong model if the recipe escalates, and refuses to go on without one."""
+        if not self.recipe.escalate:
+            return None
+        strong: Model | None = getattr(self._model() or dspy.settings.lm, "strong", None)
+        if strong is None:
+            raise InputError(
+                f"This recipe asks a second, stronger model (escalate={self.recipe.escalate}). Name one with "
+                "--strong-model, CODECOT_STRONG_MODEL or connect(strong_model=...), or set escalate to 0."
             )
-        else:
-            which = "The last repair."
-        if answer.run.load_error:
-            return f"{which} It does not load."
-        doubted = [doubt.case for doubt in trail.doubts]
-        return f"{which} {choose(trail.cases, [answer.candidate], doubted).reason}" if trail.cases else which
+        return strong
 
     def _model(self) -> Model | None:
         """None leaves the choice to DSPy's settings."""
-        if self.model or dspy.settings.lm or all(predictor.lm for predictor in self.predictors()):
+        if self.model or dspy.settings.lm or all(each.lm for each in predictors_of(self).values()):
             return self.model
         self._default_model = self._default_model or connect()
         return self._default_model
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        return {"recipe": self.recipe.model_dump(), **super().dump_state(json_mode=json_mode)}
+        own = {"recipe": dict(self.recipe), "needs": needs_of(self).model_dump()}
+        return own | super().dump_state(json_mode=json_mode)  # type: ignore[no-any-return]
 
     def load_state(self, state: dict[str, Any], **options: Any) -> None:
-        # The recipe decides which fields the signatures have, so it comes first.
-        self._follow(Recipe().changed(**state.get("recipe", self.recipe.model_dump())))
+        models = {name: each.lm for name, each in predictors_of(self).items()}
+        replaced = own_code(self)
+        if missing := sorted(state.get("needs", {}).get("code", {}).keys() - replaced.keys()):
+            raise InputError(f"The saved program had its own {' and '.join(missing)}. Build that one, then load.")
+        # The recipe decides which fields the stock parts' signatures have, so it comes first.
+        self.recipe = self.recipe.with_knobs(state.get("recipe", {}))
+        for name, part in self.stock_parts().items():
+            if name not in replaced:
+                setattr(self, name, part)
         super().load_state(state, **options)
+        for name, each in predictors_of(self).items():
+            each.lm = models.get(name) or each.lm
 
 
-def _repair_until_tests_pass(trail: Trail, version: Version, steps: int) -> Version:
-    """The paper's loop: every test is trusted, and the last version is the answer."""
-    for _ in range(steps):
-        if not version.needs_repair():
-            break
-        version = trail.repair(version, feedback(version, trail.cases))
-    return version
+def _function_of(prompt: str, entry_point: str | None) -> str:
+    function = entry_point or find_entry_point(prompt)
+    if function is None or not _is_source(prompt, function):
+        raise InputError(
+            "The prompt holds no function to implement. prompt= takes the Python source of a stub; "
+            "give plain words as task= instead."
+        )
+    return function
+
+
+def _is_source(prompt: str, function: str) -> bool:
+    """Whether the prompt is Python. A few words such as "x is prime" parse too, but only as a bare expression."""
+    body = read_prompt(prompt).body
+    if not body:  # it may stop in mid-statement, or be only comments
+        return f"def {function}" in prompt or all(line.strip()[:1] in "#" for line in prompt.splitlines())
+    has_docstring = ast.get_docstring(ast.Module(body, [])) is not None
+    return any(not isinstance(node, ast.Expr | ast.AnnAssign) for node in body) or has_docstring

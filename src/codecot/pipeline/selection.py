@@ -1,7 +1,7 @@
 """Picks one of several versions of a function by what they did when they ran."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ CASE_LIMITS = Limits(cpu_seconds=1.0)
 WITNESSES = 3
 
 _KINDS = {"user": "user test", "example": "example", "generated": "generated test"}
+BY_TRUST = tuple(_KINDS)  # the most trusted first
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class _Support(NamedTuple):
     passes_all: bool
     passes_most: bool
     agreement: float
+
+
+def passed_by_trust(cases: Sequence[Case], passing: Iterable[int]) -> tuple[int, ...]:
+    """How many tests of each origin pass. Compared as tuples, one trusted test outranks any number of lesser ones."""
+    counts: Counter[str] = Counter(cases[number].origin for number in passing)
+    return tuple(counts[origin] for origin in BY_TRUST)
 
 
 def choose(cases: Sequence[Case], candidates: Sequence[Candidate], doubted: Collection[int] = ()) -> Choice:

@@ -14,10 +14,11 @@ from codecot.solution import Attempt, Failure
 class Version:
     number: int
     kind: Literal["draft", "repair"]
-    exchange: int
+    exchanges: list[int]
     code: Code
     run: CasesRun
     parent: "Version | None" = None
+    strong: bool = False
     undone: str | None = None
 
     @property
@@ -37,7 +38,9 @@ class Version:
         failures = [] if self.run.load_error else [(n, self.run.results[n]) for n in self.failing()]
         return Attempt(
             kind=self.kind,
-            exchange=self.exchange,
+            exchange=self.exchanges[-1] if self.exchanges else None,
+            earlier_exchanges=self.exchanges[:-1],
+            strong=self.strong,
             parent=self.parent.number if self.parent else None,
             reasoning=self.code.reasoning,
             code=self.code.source,

@@ -1,20 +1,19 @@
 """What a job would spend, found by running the real pipeline on stored replies and on guesses for all the others."""
 
 import math
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from codecot.exchange import Cost
-from codecot.models.errors import MissingReply
+from codecot.exchange import Cost, Exchange
 from codecot.models.model import Model
 from codecot.models.prices import priced
 from codecot.models.request import Reply, Request
 from codecot.parsing.code import Code
 from codecot.pipeline.environment import Environment
-from codecot.pipeline.program import CodeCoT
 from codecot.sandbox import CaseResult, CasesRun
 from codecot.solution import Case
 from codecot.studies.results import RunSettings
@@ -27,6 +26,7 @@ _FEWEST_TASKS = 8
 _SHORT_REPLY_TOKENS = 10
 _LONG_REPLY_TOKENS = 640
 _GUESS = f"guess-{secrets.token_hex(8)}"  # marks a made-up reply, which no model could write by chance
+_FIELD = re.compile(r"^(?:<(\w+)>|(\[\[ ## \w+ ## \]\]))", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -83,26 +83,34 @@ def estimate(runner: Runner, runs: Sequence[RunSettings]) -> Estimate:
     worst = _rehearse(runner, planned, tried, is_lucky=False)
     best = _rehearse(runner, planned, tried, is_lucky=True) if worst.guessed else worst
     scale = len(task_ids) / max(count, 1)
-    least, most = (priced(guesser.cost(scale), runner.model.price) for guesser in (best, worst))
-    return Estimate(least, most, round(len(worst.stored) * scale), count, len(task_ids))
+    stored = len(worst.asked - worst.guessed.keys())
+    least, most = (guesser.cost(scale, runner.model) for guesser in (best, worst))
+    return Estimate(least, most, round(stored * scale), count, len(task_ids))
 
 
 def _with_most_steps(runs: Sequence[RunSettings]) -> list[RunSettings]:
     """Of runs that differ only in their steps, the one with the most makes every request of the others."""
-    ordered = sorted(runs, key=lambda settings: settings.recipe.steps)
-    return list({(s.recipe.changed(steps=0), s.samples, tuple(s.task_ids)): s for s in ordered}.values())
+
+    def but_for_steps(settings: RunSettings) -> str:
+        recipe = settings.recipe
+        # A workflow may do anything with the steps, and a step can bring inline tests or spare an escalation.
+        if settings.workflow or recipe.inline_tests or recipe.escalate:
+            return settings.model_dump_json()
+        return settings.model_copy(update={"recipe": recipe.changed(steps=0)}).model_dump_json()
+
+    return list({but_for_steps(each): each for each in sorted(runs, key=lambda each: each.recipe.steps)}.values())
 
 
 def _rehearse(runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *, is_lucky: bool) -> "_Guesser":
-    guesser = _Guesser(runner.model.offline(), is_lucky)
-    model = Model(runner.model.source, guesser)
+    guesser = _Guesser(is_lucky)
+    model = runner.model.offline(guesser.guess).through(guesser.note)
     tasks = {problem.task.task_id: problem.task for problem in runner.dataset.problems}
-    programs = [CodeCoT(settings.recipe, model=model) for settings in runs]
+    programs = [runner.program(settings, model) for settings in runs]
 
     def solve(task_id: str) -> None:
         for program, settings in zip(programs, runs, strict=True):
             for sample in settings.sample_numbers if task_id in settings.task_ids else ():
-                program.solve(_GuessBench(tasks[task_id], is_lucky), sample)
+                program.solve(_GuessedEnvironment(tasks[task_id], is_lucky), sample, settings.seed)
 
     with ThreadPoolExecutor(4) as pool:  # stored code really runs, since its failures are quoted in the next request
         list(pool.map(solve, task_ids))
@@ -110,28 +118,27 @@ def _rehearse(runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *
 
 
 class _Guesser:
-    """A backend that answers from the store where it can, and otherwise notes the request and makes a reply up."""
+    """Notes every request, and makes up a reply to each that the store cannot answer."""
 
-    def __init__(self, offline: Model, is_lucky: bool) -> None:
-        self._offline, self._is_lucky = offline, is_lucky
-        self.stored: set[str] = set()
+    def __init__(self, is_lucky: bool) -> None:
+        self._is_lucky = is_lucky
+        self.asked: set[str] = set()
         self.guessed: dict[str, Cost] = {}
 
-    def check(self) -> None:
-        pass
+    def note(self, key: str, ask: Callable[[], Exchange]) -> Exchange:
+        self.asked.add(key)
+        return ask()
 
-    def context_tokens(self) -> None:
-        return None
-
-    def send(self, request: Request) -> Reply:
-        try:
-            exchange = self._offline.ask(request, "estimate")
-        except MissingReply:
-            key = request.key(self._offline.source.identity)
-            self.guessed[key] = self._guess_cost(request)
-            return Reply(text=f"{_GUESS} {key}", prompt_tokens=0, completion_tokens=0, seconds=0)
-        self.stored.add(exchange.key)
-        return Reply(text=exchange.reply, cut_off=exchange.cut_off, prompt_tokens=0, completion_tokens=0, seconds=0)
+    def guess(self, model: Model, request: Request) -> Reply:
+        key = request.key(model.source.identity)
+        cost = self._guess_cost(request)
+        # Beside a paid model, a local one adds nothing to the bill.
+        self.guessed[key] = cost if model.is_local and model.strong else priced(cost, model.price)
+        text = f"{_GUESS} {key}"
+        # A user's predictor wants its fields, as DSPy's adapter marked them in the instructions.
+        marks = dict.fromkeys(_FIELD.findall(request.messages[0].content))
+        fields = [f"<{tag}>{text}</{tag}>" if tag else f"{header}\n{text}" for tag, header in marks]
+        return Reply(text="\n".join(fields) or text, prompt_tokens=0, completion_tokens=0, seconds=0)
 
     def _guess_cost(self, request: Request) -> Cost:
         characters = sum(len(message.content) for message in request.messages)
@@ -140,13 +147,14 @@ class _Guesser:
         prompt = math.ceil(characters / (5 if self._is_lucky else 3))
         return Cost(requests=1, prompt_tokens=prompt, completion_tokens=min(reply, request.max_tokens))
 
-    def cost(self, scale: float) -> Cost:
-        total = Cost.total(self.guessed.values())
-        counts = ("requests", "prompt_tokens", "completion_tokens")
-        return Cost(**{name: round(getattr(total, name) * scale) for name in counts})
+    def cost(self, scale: float, model: Model) -> Cost:
+        total = Cost.total(self.guessed.values()) if self.guessed else priced(Cost(), model.price)
+        names = ("requests", "prompt_tokens", "completion_tokens")
+        counts = {name: round(getattr(total, name) * scale) for name in names}
+        return Cost(**counts, dollars=total.dollars and total.dollars * scale)
 
 
-class _GuessBench(Environment):
+class _GuessedEnvironment(Environment):
     """Where the code or the tests are made up nothing runs: every test passes, or every test fails."""
 
     def __init__(self, task: Task, is_lucky: bool) -> None:
@@ -154,14 +162,14 @@ class _GuessBench(Environment):
         self._is_lucky = is_lucky
 
     def read_code(self, reply: str) -> Code:
-        if not reply.startswith(_GUESS):
+        if _GUESS not in reply:
             return super().read_code(reply)
         # Guesses differ only in a comment, so that the guard sees a circle and asks for every draft that it may.
-        source = f"def guess():\n    return  # {reply}{'' if self._is_lucky else ' long' * 150}\n"
+        source = f"def guess():\n    return  # {reply!r}{'' if self._is_lucky else ' long' * 150}\n"
         return Code(source=source, completion=source, reasoning="")
 
     def read_tests(self, reply: str, cut_off: bool) -> list[Case]:
-        if not reply.startswith(_GUESS):
+        if _GUESS not in reply:
             return super().read_tests(reply, cut_off)
         return [Case(source=f"assert guess({number})  # {_GUESS}") for number in range(5)]
 

@@ -1,26 +1,47 @@
 """What a run was asked to do, and what came of it."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from pydantic import Field
+
 from codecot.evaluation.pass_at_k import pass_at_k
 from codecot.exchange import Cost, Record
 from codecot.models.request import Source
-from codecot.recipe import Recipe
+from codecot.recipe import AnyRecipe, TunedPrompt
 from codecot.solution import Solution
+
+
+class WorkflowFile(Record):
+    name: str
+    sha256: str
 
 
 class RunSettings(Record):
     """All that decides a run's results. `samples` above 1 draws each task that many times, none of them greedy."""
 
-    recipe: Recipe
+    recipe: AnyRecipe
     model: Source
     dataset: str
     dataset_sha256: str
     task_ids: list[str]
     samples: int = 1
+    seed: int = 0
+    workflow: WorkflowFile | None = None
+    prompts: dict[str, TunedPrompt] = Field(default_factory=dict)
+    strong_model: Source | None = None  # only where the recipe escalates
+    dataset_options: dict[str, str] = Field(default_factory=dict)  # with these, `dataset` loads again
+    cog: str | None = None  # the name of the file that the recipe came from: a label, which decides nothing
+
+    @property
+    def prompts_hash(self) -> str | None:
+        """Tells apart runs of one recipe with different tuned prompts."""
+        text = json.dumps({name: prompt.model_dump() for name, prompt in self.prompts.items()}, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12] if self.prompts else None
 
     @property
     def sample_numbers(self) -> range:

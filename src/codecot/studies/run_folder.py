@@ -1,10 +1,10 @@
 """A run on disk: `run.json` says what was run, `results.jsonl` holds every attempt, `samples.jsonl` the answers."""
 
 import functools
-import importlib.metadata
 import json
 import platform
 from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import codecot
 from codecot.errors import InputError
 from codecot.exchange import Record
 from codecot.storage.files import write_atomically
+from codecot.storage.folders import differences, locked, require_folder
 from codecot.storage.manifests import damaged, read_manifest
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:  # reading a run needs no DSPy
     from codecot.studies.runner import Runner
 
 FORMAT = "codecot-run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "run.json"
 RESULTS = "results.jsonl"
 SAMPLES = "samples.jsonl"
@@ -36,14 +37,19 @@ class _Manifest(Record):
 
 
 class _UsedReplies(Record):
-    version: int = FORMAT_VERSION
+    version: int = 1
     keys: list[str]
 
 
 def run_into(
     folder: Path, runner: "Runner", settings: RunSettings, on_result: Callable[[TaskResult], None] = lambda result: None
 ) -> Run:
-    """Runs what `folder` still lacks and saves it, complete or not. A replay runs and grades everything again."""
+    """Runs what `folder` still lacks and saves it, complete or not."""
+    with locked(folder):
+        return _run_into(folder, runner, settings, on_result)
+
+
+def _run_into(folder: Path, runner: "Runner", settings: RunSettings, on_result: Callable[[TaskResult], None]) -> Run:
     earlier = check_folder(folder, settings)
     is_claimed = bool(earlier)
     if not is_claimed:
@@ -56,7 +62,11 @@ def run_into(
             write_run(folder, Run(settings, [result]))
         on_result(result)
 
-    run = runner.run(settings, earlier=() if runner.model.is_replay else earlier, on_result=note)
+    # A replay is there to derive everything again, and a workflow may import code that has changed since.
+    kept = [] if runner.model.is_replay or settings.workflow else earlier
+    if kept and read_manifest(folder / MANIFEST, _Manifest).version == 1:
+        kept = runner.regraded(kept)  # that format's grader passed some tests that it had not run
+    run = runner.run(settings, earlier=kept, on_result=note)
     if len(run.results) >= len(earlier):
         write_run(folder, run)
     return run
@@ -64,8 +74,7 @@ def run_into(
 
 def check_folder(folder: Path, settings: RunSettings) -> list[TaskResult]:
     """The results that `folder` already has for `settings`. Refuses a folder that holds anything else of a run's."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
+    require_folder(folder)
     if not (folder / MANIFEST).exists():
         for name in (RESULTS, SAMPLES):
             if (folder / name).exists():
@@ -79,16 +88,14 @@ def check_folder(folder: Path, settings: RunSettings) -> list[TaskResult]:
     return earlier.results
 
 
-def differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    for name in before | now:
-        if before.get(name) != now.get(name):
-            yield f"{name} was {before.get(name)} and is now {now.get(name)}"
-
-
 def _comparable(settings: RunSettings) -> dict[str, Any]:
     ids = settings.task_ids
     return {
-        **settings.recipe.model_dump(),
+        **{"the knob temperature" if knob == "temperature" else knob: value for knob, value in settings.recipe},
+        "the workflow's hash": settings.workflow and settings.workflow.sha256[:12],
+        "the tuned prompts' hash": settings.prompts_hash,
+        "the strong model": settings.strong_model and settings.strong_model.identity,
+        "the seed": settings.seed,
         "the model": settings.model.identity,
         **settings.model.sampling.model_dump(),
         "the data set's hash": settings.dataset_sha256[:12],
@@ -109,7 +116,7 @@ def write_run(folder: Path, run: Run) -> None:
 def _sample(result: TaskResult) -> dict[str, Any]:
     answer = result.solution.answer
     row: dict[str, Any] = {"task_id": result.task_id, "completion": answer.completion}
-    return row | ({"cut_off": True} if result.solution.exchanges[answer.exchange].cut_off else {})
+    return row | ({"cut_off": True} if result.solution.is_cut_off(answer) else {})
 
 
 def read_run(folder: Path) -> Run:
@@ -135,7 +142,7 @@ def reply_keys(folder: Path) -> set[str]:
 
 
 def write_used_replies(folder: Path, keys: Iterable[str]) -> None:
-    write_atomically(folder / USED_REPLIES, json.dumps({"version": FORMAT_VERSION, "keys": sorted(keys)}) + "\n")
+    write_atomically(folder / USED_REPLIES, json.dumps(_UsedReplies(keys=sorted(keys)).model_dump()) + "\n")
 
 
 def _read_results(path: Path) -> Iterator[TaskResult]:
@@ -146,11 +153,13 @@ def _read_results(path: Path) -> Iterator[TaskResult]:
             if line.strip():
                 try:
                     yield TaskResult.model_validate(json.loads(line))
-                except ValueError as error:
+                except (ValueError, RecursionError) as error:
                     raise damaged(f"{path}, line {number},", error) from None
 
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in ("dspy", "openai", "xllamacpp", "numpy")}
+    packages = {
+        name: each.version for name in ("dspy", "openai", "xllamacpp", "numpy") for each in distributions(name=name)
+    }
     return {"codecot": codecot.__version__, "python": platform.python_version(), **packages}

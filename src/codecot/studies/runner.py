@@ -7,17 +7,18 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
-from codecot.errors import CodeCoTError
+from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.datasets import Dataset
-from codecot.evaluation.grader import grade
+from codecot.evaluation.grader import Grade, grade
 from codecot.evaluation.problem import Problem
 from codecot.models.errors import ContextOverflow, MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.models.model import Model
-from codecot.models.prices import Price, priced
+from codecot.models.prices import priced
 from codecot.pipeline.environment import Environment
 from codecot.pipeline.program import CodeCoT
-from codecot.recipe import Recipe
-from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered
+from codecot.pipeline.workflow import STOCK, Variant, Workflow
+from codecot.recipe import Prompts, Recipe
+from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered, WorkflowFile
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +36,38 @@ class Runner:
     dataset: Dataset
     workers: int = 8
     executor: Executor | None = None
+    workflow: Workflow = STOCK
 
-    def settings(self, recipe: Recipe, problems: Sequence[Problem], samples: int = 1) -> RunSettings:
+    def settings(
+        self,
+        recipe: Recipe | Variant,
+        problems: Sequence[Problem],
+        samples: int = 1,
+        prompts: Prompts | None = None,
+        seed: int = 0,
+    ) -> RunSettings:
+        """Refuses a program that cannot be built. A variant must be of this runner's workflow."""
+        workflow = self.workflow
+        variant = recipe if isinstance(recipe, Variant) else Variant(recipe, workflow, prompts or {})
+        strong_model = variant.build(self.model).require_models()
+        if samples > 1 and (variant.recipe.temperature or self.model.sampling.temperature) == 0:
+            raise InputError("At --temperature 0 all samples of a task are the same. Raise it, or use --samples 1.")
         return RunSettings(
-            recipe=recipe,
+            recipe=workflow.recipe(variant.recipe),
             model=self.model.source,
             dataset=self.dataset.name,
             dataset_sha256=self.dataset.sha256,
             task_ids=[problem.task.task_id for problem in problems],
             samples=samples,
+            seed=seed,
+            workflow=WorkflowFile(name=workflow.name, sha256=workflow.sha256) if workflow.name else None,
+            prompts=dict(variant.prompts),
+            strong_model=strong_model.source if strong_model else None,
+            cog=variant.cog,
         )
+
+    def program(self, settings: RunSettings, model: Model) -> CodeCoT:
+        return Variant(settings.recipe, self.workflow, settings.prompts).build(model)
 
     def run(
         self,
@@ -54,10 +77,10 @@ class Runner:
         on_result: Callable[[TaskResult], None] = lambda result: None,
     ) -> Run:
         """Works on all that `earlier` lacks. A failure or Ctrl-C is returned as the run's `stopped_by`, not raised."""
-        program = CodeCoT(settings.recipe, model=self.model.at_most(self.workers))
+        program = self.program(settings, self.model.at_most(self.workers))
         problems = {problem.task.task_id: problem for problem in self.dataset.problems}
         wanted = [(task_id, sample) for task_id in settings.task_ids for sample in settings.sample_numbers]
-        done = {(result.task_id, result.sample): _repriced(result, self.model.price) for result in earlier}
+        done = {(result.task_id, result.sample): _repriced(result, self.model) for result in earlier}
         run, stop = Run(settings), threading.Event()
         unavailable: set[str] = set()  # the tasks since the last answer
         refused: set[str] = set()
@@ -66,8 +89,8 @@ class Runner:
             if stop.is_set():
                 return job, None
             try:
-                return job, self.solve(program, problems[job[0]], job[1])
-            except (CodeCoTError, OSError) as error:
+                return job, self.solve(program, problems[job[0]], job[1], settings.seed)
+            except Exception as error:  # a user's module may raise anything, and the results so far must be kept
                 if not isinstance(error, RequestFailed | MissingReply):
                     stop.set()
                 return job, error
@@ -99,13 +122,10 @@ class Runner:
         run.results = [done[job] for job in wanted if job in done]
         return run
 
-    def solve(self, program: CodeCoT, problem: Problem, sample: int = 0) -> TaskResult:
+    def solve(self, program: CodeCoT, problem: Problem, sample: int = 0, seed: int = 0) -> TaskResult:
         """The program gets the task alone. The hidden tests come in only once its answer is final."""
-        solution = program.solve(Environment(problem.task, self.executor), sample)
-        completion = solution.answer.completion
-        verdict = (
-            self.executor.submit(grade, problem, completion).result() if self.executor else grade(problem, completion)
-        )
+        solution = program.solve(Environment(problem.task, self.executor), sample, seed)
+        verdict = self._grade(problem, solution.answer.completion)
         return TaskResult(
             task_id=problem.task.task_id,
             sample=sample,
@@ -116,12 +136,29 @@ class Runner:
             solution=solution,
         )
 
+    def regraded(self, results: Sequence[TaskResult]) -> list[TaskResult]:
+        problems = {problem.task.task_id: problem for problem in self.dataset.problems}
+        grades = [self._grade(problems[result.task_id], result.solution.answer.completion) for result in results]
+        return [
+            result.model_copy(update={"status": verdict.status, "message": verdict.message})
+            for result, verdict in zip(results, grades, strict=True)
+        ]
 
-def _repriced(result: TaskResult, price: Price | None) -> TaskResult:
+    def _grade(self, problem: Problem, completion: str) -> Grade:
+        return (
+            self.executor.submit(grade, problem, completion).result() if self.executor else grade(problem, completion)
+        )
+
+
+def _repriced(result: TaskResult, model: Model) -> TaskResult:
     """A price that is given only when a run is continued holds for the whole of it."""
-    if price is None:
-        return result
-    exchanges = [each.model_copy(update={"cost": priced(each.cost, price)}) for each in result.solution.exchanges]
+    prices = {each.name: each.price for each in (model, model.strong) if each}
+    exchanges = [
+        each.model_copy(update={"cost": priced(each.cost, price)})
+        if (price := prices.get(each.model or model.name))
+        else each
+        for each in result.solution.exchanges
+    ]
     return result.model_copy(update={"solution": result.solution.model_copy(update={"exchanges": exchanges})})
 
 
