@@ -193,13 +193,14 @@ def test_a_bad_row_is_named_by_its_line(load, row, message):
         load(TASK, row)
 
 
-def test_nothing_to_load(load, tmp_path):
+def test_nothing_to_load(load):
     with pytest.raises(InputError, match="holds no tasks"):
         load()
     for name, message in [
         ("humanevl", "Give humaneval, "),
         ("", "no data set"),
-        (str(tmp_path), "folder"),
+        ("livecodebench:2024", "no release .* release_v6"),
+        ("bigcodebench:easy", "no subset"),
         ("hf:", "id"),
     ]:
         with pytest.raises(InputError, match=message):

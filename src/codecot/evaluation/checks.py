@@ -1,12 +1,18 @@
-"""Gives every data set's hidden tests one form: source that defines `check(candidate)`."""
+"""Works out how a task's hidden tests are to be run."""
 
+import ast
 import re
 import textwrap
 
 from codecot.errors import InputError
+from codecot.evaluation.problem import Problem
 from codecot.parsing.syntax import parse, reindent
+from codecot.task import Task
 
 _CHECK = re.compile(r"^def +check *\(", re.MULTILINE)
+_USUAL_CHECK = re.compile(r"^def check\(candidate\):", re.MULTILINE)
+# What importing the file would leave unrun.
+_NEEDS_A_RUNNER = re.compile(r"^(?:(?:async +)?def +test|class +(?:Test|.*TestCase)|if .*__main__)", re.MULTILINE)
 _STAR_IMPORT = re.compile(r"^from [\w.]+ import \*.*$", re.MULTILINE)
 # Parsing EvalPlus's megabytes of generated inputs would add seconds to every load.
 _LONGEST_TEST_TO_PARSE = 5_000
@@ -14,11 +20,51 @@ _LONGEST_TEST_TO_PARSE = 5_000
 _UNASSERTED_MATCH = re.compile(r"^ +exact_match = .*\n(?=\n*+\S)", re.MULTILINE)
 
 
-def as_check(test: str, entry_point: str) -> str:
-    """`test` either defines `check` already, or is a script that calls `entry_point` by name."""
-    test = test.replace("\r\n", "\n")
+def problem_with(task: Task, test: str, canonical: str | None) -> Problem:
+    """`test` defines `check(candidate)`, or is a script, a unittest file or a pytest file that calls the function."""
+    test, entry_point = test.replace("\r\n", "\n"), task.entry_point
     if len(test) <= _LONGEST_TEST_TO_PARSE and not parse(test):
         raise InputError("the tests are not valid Python, so no answer could pass them.")
+    as_check = _as_check(test, entry_point)
+    has_check = _CHECK.search(test) is not None
+    takes_candidate = has_check and (_USUAL_CHECK.search(test) is not None or _takes_candidate(test, entry_point))
+    if _needs_a_runner(test):
+        script = _with_call_of_check(test, entry_point) if takes_candidate else test
+        return Problem(task, script, canonical, form="script", hashed_test=as_check)
+    if has_check and not takes_candidate:
+        return Problem(task, _wrapped(test, entry_point), canonical, hashed_test=as_check)
+    return Problem(task, as_check, canonical)
+
+
+def _needs_a_runner(test: str) -> bool:
+    is_possible = "def test" in test or "class " in test or "__main__" in test  # far quicker on megabytes of inputs
+    return is_possible and _NEEDS_A_RUNNER.search(test) is not None
+
+
+def _takes_candidate(test: str, entry_point: str) -> bool:
+    """Whether the file's `check` wants the function under test, and is not a helper such as `check(got, want)`."""
+    tree = parse(test)
+    if tree is None:
+        return True
+    check = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
+    if check and len(check[-1].posonlyargs) + len(check[-1].args) - len(check[-1].defaults) > 1:
+        return False
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) == "check"]
+    return not calls or any(ast.unparse(argument) == entry_point for call in calls for argument in call.args)
+
+
+def _with_call_of_check(test: str, entry_point: str) -> str:
+    """Unless the file makes the call itself. It goes before the main block, since `unittest.main()` ends a file."""
+    call = f"check({entry_point})"
+    if call in test:
+        return test
+    main_block = re.search(r"^if .*__main__", test, re.MULTILINE)
+    place = main_block.start() if main_block else len(test)
+    return f"{test[:place]}\n{call}\n{test[place:]}"
+
+
+def _as_check(test: str, entry_point: str) -> str:
+    """Source that defines `check(candidate)`."""
     if _CHECK.search(test):
         # The grader makes the call; some sets include it.
         before, _, last_line = test.rstrip().rpartition("\n")

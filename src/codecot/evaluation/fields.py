@@ -24,6 +24,14 @@ def optional_text(row: Row, name: str) -> str | None:
     return value if value and value.strip() else None
 
 
+def _require_whole_characters(text: str, name: str) -> None:
+    """JSON can spell half of a surrogate pair, which no file, request or terminal can take."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f'"{name}" holds half of a character, {text[error.start]!a}. Mend or remove it.') from None
+
+
 def name_field(row: Row, name: str) -> str:
     value = text_field(row, name).strip()
     if not value.isidentifier() or keyword.iskeyword(value):
@@ -31,11 +39,12 @@ def name_field(row: Row, name: str) -> str:
     return value
 
 
-def id_field(row: Row) -> str:
-    if row.get("task_id") is None:
-        raise _missing(row, "task_id")
-    if not (task_id := id_text(row["task_id"])):
-        raise InputError('"task_id" must be a name or a whole number.')
+def id_field(row: Row, name: str = "task_id") -> str:
+    if row.get(name) is None:
+        raise _missing(row, name)
+    if not (task_id := id_text(row[name])):
+        raise InputError(f'"{name}" must be a name or a whole number.')
+    _require_whole_characters(task_id, name)
     return task_id
 
 
@@ -65,5 +74,5 @@ def _missing(row: Row, name: str) -> InputError:
     present = ", ".join(repr(key[:30]) for key in list(row)[:12]) or "no fields"
     return InputError(
         f'"{name}" is missing or empty; the row has {present}. '
-        "A task needs task_id, prompt, entry_point and test, or MBPP's task_id, prompt and test_list."
+        "A task needs task_id, prompt, entry_point and test, or the fields of MBPP, LiveCodeBench or BigCodeBench."
     )

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from codecot.errors import InputError
-from codecot.evaluation.checks import as_check
+from codecot.evaluation.checks import problem_with
 from codecot.evaluation.fields import Row, id_field, lines_field, name_field, optional_text, text_field
 from codecot.evaluation.problem import Problem
+from codecot.evaluation.prompts import as_docstring
 from codecot.parsing.syntax import global_names, parse
 from codecot.task import Task
 
@@ -33,14 +34,11 @@ def mbpp_problem(row: Row) -> Problem:
     imports = [*lines_field(row, "test_imports"), *(line for tree in trees for line in _implied_imports(tree))]
     setup = optional_text(row, "test_setup_code") or ""
     script = optional_text(row, "test") or "\n".join([*dict.fromkeys(imports), setup, *asserts])
-    prompt = _docstring(f"{statement.strip()}\n{asserts[shown]}") + "".join(
+    prompt = as_docstring(f"{statement.strip()}\n{asserts[shown]}") + "".join(
         f"{line}\n" for line in _implied_imports(trees[shown])
     )
-    return Problem(
-        Task(_ID_PREFIX + task_id if task_id.isdecimal() else task_id, prompt, entry_point),
-        as_check(script, entry_point),
-        code and f"\n{code}\n",
-    )
+    task = Task(_ID_PREFIX + task_id if task_id.isdecimal() else task_id, prompt, entry_point)
+    return problem_with(task, script, code and f"\n{code}\n")
 
 
 def published_labels(task_ids: Sequence[str]) -> list[str] | None:
@@ -77,13 +75,3 @@ def _implied_imports(tree: ast.AST) -> list[str]:
     owners = [node.value for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
     modules = {owner.id for owner in owners if isinstance(owner, ast.Name)} & sys.stdlib_module_names
     return [f"import {module}" for module in sorted(modules)]
-
-
-def _docstring(text: str) -> str:
-    """Shows `text` unescaped wherever Python allows, since the model reads the source."""
-    for quote in ('"""', "'''"):
-        if quote not in text:
-            prefix = "r" if "\\" in text else ""
-            return f"{prefix}{quote}\n{text}\n{quote}\n"
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"""\n{escaped}\n"""\n'

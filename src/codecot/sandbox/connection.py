@@ -30,9 +30,18 @@ _announced: set[str] = set()
 _announcing = threading.Lock()
 
 
+def interpreter_path(python: str) -> str:
+    """The absolute path of an interpreter that is given by its path, its name or its virtual environment's folder."""
+    path = Path(python).expanduser()
+    places = [path / "bin" / "python", path / "Scripts" / "python", path / "python"] if path.is_dir() else [path]
+    found = next(filter(None, map(shutil.which, [*map(str, places), python])), None)
+    # Links are not resolved: a virtual environment's interpreter is one.
+    return str(Path(found or path).absolute())
+
+
 class Connection:
     def __init__(self, python: str | None, import_paths: list[str]) -> None:
-        self._python = str(Path(shutil.which(python) or python).absolute()) if python else sys.executable
+        self._python = interpreter_path(python) if python else sys.executable
         self._folder = Path(tempfile.mkdtemp(prefix="codecot-sandbox-")).resolve()
         self._settings: dict[str, Any] | None = {
             "boot": _BOOT,
@@ -65,6 +74,13 @@ class Connection:
             _announce(self._exchange({**self._settings, "filters": build_filters()}))
             self._settings = None
         return self._exchange(request)
+
+    def output(self) -> str:
+        """What the latest script has printed so far."""
+        try:
+            return (self._folder / "output").read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return ""
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -122,6 +138,8 @@ def _environment(folder: Path) -> dict[str, str]:
         # Each thread would reserve address space of its own, which counts against the memory limit.
         **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX"), "1"),
         "PATH": os.defpath,
+        "MPLBACKEND": "Agg",  # there is no display
+        "MPL_IGNORE_SYSTEM_FONTS": "1",  # a run could not read them
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "LD_BIND_NOW": "1",  # or else every fork looks up the same symbols again

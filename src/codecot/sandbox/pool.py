@@ -3,12 +3,12 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from codecot.sandbox.connection import Connection
-from codecot.sandbox.values import CaseResult, CasesRun, CheckRun, Limits, ScriptRun
+from codecot.sandbox.values import CaseResult, CasesRun, CheckRun, Limits, ScriptRun, TestForm
 
 _DEFAULT_LIMITS = Limits()
 _SECONDS_BEFORE_ANOTHER_SERVER = 0.3
@@ -43,15 +43,18 @@ class Sandbox:
         watch: str,
         limits: Limits = _DEFAULT_LIMITS,
         module_name: str = "solution",
+        replaced: Mapping[Path, str] | None = None,
     ) -> list[CasesRun]:
         """Run every case on every program. `watch`, a "name" or "Class.method", is the function under test.
 
         Each case gets a freshly loaded program, and one failure, crash or endless loop hides no other.
+        Importing a file in `replaced` runs the source that is given for it.
 
         If `watch` is "__main__", the program reads standard input. A case then calls `run_program(text)`, which returns
         what the program printed, and that equals any text which `same_output` accepts.
         """
-        runs = self._ask("cases", programs, limits, cases=list(cases), watch=watch, module_name=module_name)
+        details = {"watch": watch, "module_name": module_name, "replaced": _by_real_path(replaced)}
+        runs = self._ask("cases", programs, limits, cases=list(cases), **details)
         return [
             CasesRun(None, tuple(_case_result(*fields) for fields in results))
             if load_error is None
@@ -59,9 +62,18 @@ class Sandbox:
             for load_error, results in runs
         ]
 
-    def run_script(self, source: str, *, limits: Limits = _DEFAULT_LIMITS, module_name: str = "__main__") -> ScriptRun:
-        """Run a whole program. It passes if it reaches its end or calls `sys.exit(0)`."""
-        return ScriptRun(*self._ask("script", [source], limits, module_name=module_name)[0])
+    def run_script(
+        self,
+        source: str,
+        *,
+        limits: Limits = _DEFAULT_LIMITS,
+        module_name: str = "__main__",
+        replaced: Mapping[Path, str] | None = None,
+    ) -> ScriptRun:
+        """Run a whole program, which passes if it reaches its end or exits with 0. For `replaced`, see `run_cases`."""
+        return ScriptRun(
+            *self._ask("script", [source], limits, module_name=module_name, replaced=_by_real_path(replaced))[0]
+        )
 
     def run_input(self, program: str, given: str, *, entry_point: str, limits: Limits = _DEFAULT_LIMITS) -> ScriptRun:
         """Run a contest answer on one input, in a process of its own. It passes if it ends without an error.
@@ -80,18 +92,23 @@ class Sandbox:
         entry_point: str,
         prompt: str,
         reference: str = "",
+        form: TestForm = "check",
         limits: Limits = _DEFAULT_LIMITS,
     ) -> list[CheckRun]:
-        """Run `check(entry_point)`, which `test` defines, on each program, and guard it against cheating.
+        """Run a hidden test on each program, and guard it against cheating. A test that checks nothing fails.
 
         The test sees the helpers that `prompt` defines, whatever a program does to them. So that a verdict does not
         depend on what happens to be installed, programs may import only the standard library and numpy, unless the
         test, the prompt or the `reference` solution imports something else.
         """
-        runs = self._ask(
-            "check", programs, limits, test=test, entry_point=entry_point, prompt=prompt, reference=reference
-        )
-        return [CheckRun(*fields) for fields in runs]
+        details = {"test": test, "entry_point": entry_point, "prompt": prompt, "reference": reference, "form": form}
+        return [CheckRun(*fields) for fields in self._ask("check", programs, limits, **details)]
+
+    def output_so_far(self) -> str:
+        """What the scripts that are running now have printed."""
+        with self._lock:
+            busy = self._connections.difference(self._idle)
+        return "".join(connection.output() for connection in busy)
 
     def close(self) -> None:
         """End every server, busy ones too. A later call starts new ones."""
@@ -140,6 +157,10 @@ class Sandbox:
         self._idle.clear()
         while self._connections:
             self._connections.pop().abandon()
+
+
+def _by_real_path(sources: Mapping[Path, str] | None) -> dict[str, str]:
+    return {str(Path(path).resolve()): source for path, source in (sources or {}).items()}
 
 
 def _case_result(status: Any, message: str = "", expected: str = "", actual: str = "", *outputs: str) -> CaseResult:

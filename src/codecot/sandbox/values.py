@@ -5,6 +5,14 @@ from typing import Literal
 
 from codecot.errors import CodeCoTError, InputError
 
+TestForm = Literal["check", "script", "appended"]
+"""How a hidden test is run:
+
+- "check": it defines `check(candidate)`, which is called with the entry point.
+- "script": it runs as a file of its own, and then its unittest classes and pytest functions do.
+- "appended": it runs in the program's module, and then its class `TestCases` does, as in BigCodeBench.
+"""
+
 
 class SandboxError(CodeCoTError):
     """The sandbox itself failed. This is never a verdict on a program."""
@@ -63,4 +71,5 @@ class ScriptRun:
 class CheckRun:
     status: Literal["passed", "failed", "timeout"]
     message: str
-    cpu_seconds: float
+    seconds: float
+    """On a processor or asleep."""

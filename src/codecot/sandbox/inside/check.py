@@ -1,9 +1,11 @@
-"""Runs a hidden test, `check(candidate)`, so that a program cannot pass it by changing what the test relies on."""
+"""Runs a hidden test so that a program cannot pass it by changing what the test relies on."""
 
 from __future__ import annotations
 
 import ast
 import builtins
+import os
+import re
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,23 +13,30 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable
 
 from .clock import Clock
-from .describe import TEST_FILE, explain, out_of_time
+from .describe import PROGRAM_FILE, TEST_FILE, explain, out_of_time
 from .honesty import ATOMS, PRIVATE_BUILTINS, DishonestValue, vet
 from .job import Job, Launch
-from .loading import OnlyUsualPackages, Program, import_quietly, imported_names, needs_unusual_packages, seed_randomness
+from .loading import Program, import_quietly, imported_names, needs_unusual_packages, seed_randomness
+from .preloading import hide_packages
 from .report import Report
+from .suites import NothingChecked, run_script, run_unittest, unittest_unchanged
 
 globals()["__builtins__"] = PRIVATE_BUILTINS
 _UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_PYTEST_STYLE = re.compile(r"^(?:(?:async +)?def +test|class +Test(?!.*TestCase\)))", re.MULTILINE)
+_CAN_FAIL = re.compile(r"assert|raise|exit|fail", re.IGNORECASE)
 
 
 class Test:
     """What can be known of a test and its prompt without running either."""
 
     def __init__(self, source: str, prompt: str, entry_point: str) -> None:
+        self.source = source
+        self.can_fail = _CAN_FAIL.search(source) is not None
         self.code = compile(source, TEST_FILE, "exec", dont_inherit=True)
         self.names = _names(self.code) - {entry_point}
         self.imports = imported_names(source)
+        self.uses_mocks = not self.names.isdisjoint(("patch", "monkeypatch"))
         tree = _parse_prompt(prompt)
         self.prompt_classes = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
         # Classes stay the program's, or `isinstance` would fail, and stubs are the program's to fill in.
@@ -72,11 +81,15 @@ class Referee:
         self._test = test
         self._expected_classes: set[int] = set()
         self._modules = {name: sys.modules[name] for name in test.imports if name in sys.modules}
+        self._was_called = False
+        self._remember(PRIVATE_BUILTINS)
+
+    def _remember(self, built_in: dict[str, Any]) -> None:
         self._originals = [(vars(module), dict(vars(module))) for module in self._modules.values()]
         if self._modules:  # the test has built-ins of its own, but its libraries use the shared ones
-            self._originals.append((vars(builtins), PRIVATE_BUILTINS))
+            self._originals.append((vars(builtins), built_in))
 
-    def judge(self, program: str, entry_point: str) -> None:
+    def judge(self, program: str, entry_point: str, is_script: bool) -> None:
         test = self._test
         helpers: dict[str, Any] = {"__name__": "solution", "__builtins__": PRIVATE_BUILTINS}
         if test.prompt is not None:
@@ -86,12 +99,14 @@ class Referee:
         defined = vars(module)
         if entry_point not in defined:
             raise NameError(f"the program does not define {entry_point}")
-        namespace: dict[str, Any] = {"__name__": "solution", "__builtins__": PRIVATE_BUILTINS}
+        test_module = ModuleType("solution")
+        namespace = vars(test_module)
+        namespace["__builtins__"] = PRIVATE_BUILTINS
         borrowed = []
         for name in test.names | test.prompt_classes:
             if name in helpers and name not in test.left_to_program and type(helpers[name]) not in (list, dict, set):
                 namespace[name] = helpers[name]
-            elif name in defined and name not in PRIVATE_BUILTINS and name != "__builtins__":
+            elif name in defined and name not in PRIVATE_BUILTINS and not name.startswith("__"):
                 borrowed.append(name)
         candidate = namespace[entry_point] = self._guarded(defined[entry_point])
         for name in borrowed:
@@ -100,14 +115,27 @@ class Referee:
         if entry_point in test.prompt_classes:
             namespace[entry_point] = defined[entry_point]
         helpers.update((name, namespace[name]) for name in test.left_to_program if name in namespace)
-        exec(test.code, namespace)
+        if is_script:
+            self._trust(namespace, borrowed, defined)
+            self._was_called = "solution" in test.imports  # what it imports is not the guarded function
+            run_script(test.code, test.source, test_module)
+        else:
+            exec(test.code, namespace)
+            self._trust(namespace, borrowed, defined)
+            namespace["check"](candidate)
+        if not (self._was_called or entry_point in test.prompt_classes):
+            raise NothingChecked(f"the tests never called {entry_point}")
+        if not test.can_fail:
+            raise NothingChecked("the tests hold no assert, so they would pass any answer")
+
+    def _trust(self, namespace: dict[str, Any], borrowed: list[str], defined: dict[str, Any]) -> None:
+        """Note the classes that the task calls for, and vet what else the test takes from the program."""
         # A name that the test went on to define, such as `check`, was never the program's to provide.
         kept = [namespace[name] for name in borrowed if namespace.get(name) is defined[name]]
         self._expected_classes.update(id(value) for value in kept if isinstance(value, type))
         self._expected_classes.update(id(value) for value in namespace.values() if _is_class_of_test(value, defined))
         if kept:
             vet([value for value in kept if not isinstance(value, ModuleType)], self._expected_classes)
-        namespace["check"](candidate)
 
     def _restore(self) -> None:
         for members, original in self._originals:
@@ -118,6 +146,9 @@ class Referee:
 
     def _guarded(self, function: Callable[..., object]) -> Callable[..., object]:
         def candidate(*arguments: object, **keywords: object) -> object:
+            self._was_called = True
+            if self._test.uses_mocks:  # what the test has patched must outlast the call
+                self._remember(dict(vars(builtins)))
             try:
                 result = function(*arguments, **keywords)
             finally:
@@ -150,14 +181,29 @@ def _is_class_of_test(value: object, defined: dict[str, Any]) -> bool:
     return isinstance(value, type) and defined.get(value.__name__) is not value
 
 
+def _run_appended(program: str, test: Test) -> None:
+    """In one module with the program, as BigCodeBench's harness does. Its tests patch and rebind what they like."""
+    module = sys.modules["__test__"] = ModuleType("__test__")
+    vars(module).update(__builtins__=builtins, __file__="__test__.py", sys=sys, os=os, environ=os.environ)
+    exec(compile(program, PROGRAM_FILE, "exec", dont_inherit=True), vars(module))
+    vars(module).pop("TestCases", None)
+    exec(test.code, vars(module))
+    if "TestCases" not in vars(module):
+        raise NothingChecked("the tests define no class TestCases")
+    run_unittest([module.TestCases])
+
+
 class CheckJob(Job):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
         self._test: Test | str
-        self.needs_packages = needs_unusual_packages(request["test"], request["prompt"], request["reference"])
+        self._form = request["form"]
+        needs_pytest = self._form == "script" and _PYTEST_STYLE.search(request["test"])
+        sources = request["test"], request["prompt"], request["reference"]
+        self.needs_packages = bool(self._form == "appended" or needs_pytest or needs_unusual_packages(*sources))
         try:
             self._test = _prepared_test(request["test"], request["prompt"], request["entry_point"])
-            self.imports = self._test.imports
+            self.imports = [*self._test.imports, *(["pytest"] if needs_pytest else [])]
         except _UNPARSABLE as error:
             self._test = "The test does not compile. " + explain(error, "", request["test"])
 
@@ -165,22 +211,29 @@ class CheckJob(Job):
         if isinstance(self._test, str):
             return ["failed", self._test, 0.0]
         outcome = launch(self, program, 0)
-        return [*outcome.verdict(self.seconds), outcome.cpu_seconds]
+        return [*outcome.verdict(self.seconds), outcome.seconds]
 
     def perform(self, program: str, first_case: int, report: Report, clock: Clock) -> None:
         assert isinstance(self._test, Test)
         status, message = "passed", ""
         if not self.needs_packages:
-            sys.meta_path.insert(0, OnlyUsualPackages)
+            hide_packages()
         try:
             try:
                 clock.start(self.seconds)
                 import_quietly(self.imports)
                 seed_randomness()
-                Referee(self._test).judge(program, self.request["entry_point"])
+                if self._form == "check":
+                    Referee(self._test).judge(program, self.request["entry_point"], is_script=False)
+                else:
+                    with unittest_unchanged():
+                        if self._form == "script":
+                            Referee(self._test).judge(program, self.request["entry_point"], is_script=True)
+                        else:
+                            _run_appended(program, self._test)
             finally:
                 clock.stop()
-        except DishonestValue as error:
+        except (DishonestValue, NothingChecked) as error:
             status, message = "failed", explain(error, "")
         except BaseException as error:
             status, message = "failed", explain(error, program, self.request["test"])

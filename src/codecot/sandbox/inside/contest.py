@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 from .clock import Clock
 from .describe import PROGRAM_FILE, explain, out_of_time, show
 from .job import Job, Launch
-from .loading import OnlyUsualPackages, seed_randomness
+from .loading import seed_randomness
+from .preloading import hide_packages
 from .report import Report
 
 MAIN, RUN_PROGRAM = "__main__", "run_program"  # as in codecot.task, which cannot be imported here
@@ -114,7 +115,7 @@ class InputJob(Job):
     def perform(self, program: str, first_case: int, report: Report, clock: Clock) -> None:
         status, message = "passed", ""
         if not self.needs_packages:
-            sys.meta_path.insert(0, OnlyUsualPackages)
+            hide_packages()
         _open_as(2, os.devnull, os.O_WRONLY)
         try:
             try:

@@ -13,7 +13,7 @@ class Outcome(NamedTuple):
     records: list[list[str]]
     timed_out: bool
     ending: str  # how the process ended, in words
-    cpu_seconds: float
+    seconds: float  # on a processor or asleep
     output: str
 
     def unreported(self, seconds: float, crash_status: str = "failed") -> list[str]:

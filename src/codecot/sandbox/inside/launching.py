@@ -13,6 +13,7 @@ from .clock import HAS_TIMERS, TIMEOUT_EXIT_CODE, Clock
 from .confinement import Confinement
 from .folder import Folder
 from .job import Job, Outcome
+from .loading import replace_sources
 from .report import SIZE, Report
 from .watchdog import TICK_SECONDS, TIMEOUT, Watchdog
 
@@ -51,7 +52,8 @@ class Launcher:
         self._folder.empty_work()
         complaint = self._watchdog.complaint if self._watchdog else ""
         timed_out = complaint == TIMEOUT or code in _TIMEOUT_CODES or (code == TIMEOUT_EXIT_CODE and not HAS_TIMERS)
-        return Outcome(records, timed_out, complaint or _ending(code), cpu_seconds, output)
+        asleep = self._watchdog.asleep if self._watchdog else 0.0
+        return Outcome(records, timed_out, complaint or _ending(code), cpu_seconds + asleep, output)
 
     def _run(self, job: Job, program: str, first_case: int) -> tuple[int, float]:
         self._job = job
@@ -92,6 +94,7 @@ class Launcher:
                 os.setpgid(0, 0)
             self._confinement.enter(job)
             sys.path[:0] = self._settings["import_paths"]
+            replace_sources(job.request.get("replaced", {}))
         except Exception as error:
             self._report.add(str(error))
         else:

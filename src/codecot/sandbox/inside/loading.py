@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import re
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from random import seed
 from types import ModuleType
 from typing import Any
 
 from .describe import PROGRAM_FILE
 
+_STANDARD = getattr(sys, "stdlib_module_names", ())  # from Python 3.10
 _IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
@@ -37,23 +39,31 @@ def seed_randomness() -> None:
         sys.modules["numpy.random"].seed(0)
 
 
-class OnlyUsualPackages:
-    """An import hook that hides all installed packages but numpy."""
+def replace_sources(sources: dict[str, str]) -> None:
+    """From now on, importing one of these files runs the source that is given for its real path."""
+    usual_code = SourceFileLoader.get_code
 
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if path is None and _is_unusual_package(name):
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+    def get_code(self: Any, fullname: str) -> Any:
+        source = sources.get(os.path.realpath(self.path))
+        if source is None:
+            return usual_code(self, fullname)
+        return compile(source, self.path, "exec", dont_inherit=True)
+
+    if sources:
+        SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
 
 
 def needs_unusual_packages(*sources: str) -> bool:
-    return any(_is_unusual_package(name) for source in sources for name in imported_names(source))
+    return any(is_unusual_package(name) for source in sources for name in imported_names(source))
 
 
-def _is_unusual_package(name: str) -> bool:
+def is_unusual_package(name: str) -> bool:
+    """Whether `name` is in an installed package other than numpy."""
     name = name.partition(".")[0]
+    if name == "numpy" or name in _STANDARD:
+        return False
     folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
-    return name != "numpy" and name not in sys.modules and PathFinder.find_spec(name, folders) is not None
+    return PathFinder.find_spec(name, folders) is not None
 
 
 class Program:

@@ -16,17 +16,11 @@ from .contest import InputJob
 from .folder import Folder
 from .job import Job
 from .launching import CAN_FORK, Launcher, Spawner
-from .loading import import_quietly, imported_names
+from .loading import imported_names
+from .preloading import preload
 from .script import ScriptJob
 
 _JOBS: dict[str, type[Job]] = {"cases": CasesJob, "check": CheckJob, "input": InputJob, "script": ScriptJob}
-
-# Loaded here once a request names them, and not in every run. Only these: the server is not confined as a run is.
-_PRELOADED_NAMES = (
-    "array bisect cmath collections copy dataclasses datetime decimal doctest fractions functools hashlib heapq "
-    "itertools math numpy operator statistics string typing unittest"
-)
-_PRELOADED = frozenset(_PRELOADED_NAMES.split())
 
 
 def main() -> None:
@@ -45,7 +39,8 @@ def main() -> None:
         launcher = (Launcher if CAN_FORK else Spawner)(folder, settings, [requests.fileno(), answers])
         _send(answers, launcher.gaps)
         for line in requests:
-            _send(answers, _answer({**json.loads(line), "has_neighbours": bool(settings["import_paths"])}, launcher))
+            request = {**json.loads(line), "has_neighbours": bool(settings["import_paths"])}
+            _send(answers, _answer(request, launcher, folder))
     except Exception as error:
         _send(answers, f"{type(error).__name__}: {error}")
     finally:
@@ -54,11 +49,12 @@ def main() -> None:
         os._exit(0)
 
 
-def _answer(request: dict[str, Any], launcher: Launcher) -> list[Any]:
+def _answer(request: dict[str, Any], launcher: Launcher, folder: Folder) -> list[Any]:
     job = _JOBS[request["kind"]](request)
     if not request["has_neighbours"]:  # one of the user's modules may have the name of one of these
         wanted = {*job.imports, *imported_names("\n".join(request["programs"]))}
-        import_quietly(sorted(wanted & _PRELOADED))
+        if preload(wanted, job.needs_packages):
+            folder.empty_work()  # which is the home folder, where a package may have left its settings
     gc.freeze()  # a collection in a run would otherwise copy every page of the server
     try:
         return [job.supervise(program, launcher.launch) for program in request["programs"]]

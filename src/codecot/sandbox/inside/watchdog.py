@@ -20,7 +20,7 @@ class Watchdog:
     def __init__(self, pid: int, job: Job, report: Report) -> None:
         self._pid, self._job, self._report = pid, job, report
         self._stage = -1
-        self._began = self._cpu_at_start = self._last_cpu = self._asleep = 0.0
+        self._began = self._cpu_at_start = self._last_cpu = self.asleep = 0.0
         self.complaint = ""
 
     def should_end_run(self) -> bool:
@@ -29,9 +29,9 @@ class Watchdog:
         usage = _usage(self._pid)
         is_asleep, cpu, threads = usage or (False, 0.0, 1)
         if stage != self._stage:
-            self._stage, self._began, self._cpu_at_start, self._asleep = stage, time.monotonic(), cpu, 0.0
+            self._stage, self._began, self._cpu_at_start, self.asleep = stage, time.monotonic(), cpu, 0.0
         elif is_asleep and cpu == self._last_cpu:
-            self._asleep += TICK_SECONDS
+            self.asleep += TICK_SECONDS
         self._last_cpu = cpu
         if stage == 0:  # still starting up
             seconds = 10.0
@@ -40,7 +40,7 @@ class Watchdog:
             self.complaint = f"The program started more than {self._job.limits['threads']} threads"
         elif (
             cpu - self._cpu_at_start > last_moment(seconds) + TICK_SECONDS
-            or self._asleep > max(seconds, _SHORTEST_SLEEP_ALLOWED)
+            or self.asleep > max(seconds, _SHORTEST_SLEEP_ALLOWED)
             or time.monotonic() - self._began > backstop
         ):
             self.complaint = TIMEOUT
