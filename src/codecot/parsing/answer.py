@@ -23,7 +23,7 @@ def find_answer(
     named = [statement for statement in statements if _defines(statement, entry_point)]
     # A broken attempt is still the answer, if there is no better: its error is what the model must hear.
     if attempts := [statement for statement in named if not _is_echo(statement, prompt)]:
-        return max(reversed(attempts), key=_credibility), statements
+        return max(reversed(attempts), key=credibility), statements
     for amend in (_with_header, _with_method_exposed, _with_name_corrected):
         amended = amend(statements, prompt, entry_point)
         if attempts := [s for s in amended if _defines(s, entry_point) and not _is_echo(s, prompt)]:
@@ -46,10 +46,11 @@ def _is_echo(statement: Statement, prompt: Prompt) -> bool:
     return is_stub(statement.node) if statement.node else statement.text in prompt.source
 
 
-def _credibility(statement: Statement) -> tuple[bool, ...]:
+def credibility(statement: Statement) -> tuple[bool, ...]:
     """Among equals the last wins, since models correct themselves."""
     node = statement.node
-    is_outline = isinstance(node, Function) and any(_is_ellipsis(part) for part in node.body)
+    functions = node.body if isinstance(node, ast.ClassDef) else [node]
+    is_outline = any(_is_ellipsis(part) for f in functions if isinstance(f, Function) for part in f.body)
     return node is not None, not is_outline, statement.name is not None, statement.block.fenced
 
 
@@ -70,7 +71,7 @@ def _with_header(statements: list[Statement], prompt: Prompt, entry_point: str) 
     functions = [f for f in functions if f[0].node or f[0].block.fenced or first_margin(f[0].block.text)]
     if not functions:
         return []
-    best = max(reversed(functions), key=lambda function: _credibility(function[0]))
+    best = max(reversed(functions), key=lambda function: credibility(function[0]))
     return [statement for statement in statements if statement.block is not best[0].block] + best
 
 

@@ -17,17 +17,21 @@ from codecot.parsing.testcode.set_up import with_needed_set_up, with_values_in_p
 from codecot.parsing.testcode.transcripts import doctests_as_code, prints_as_asserts
 from codecot.parsing.testcode.trees import expression, last_name, names_bound, names_read, rewritten, source_of
 from codecot.parsing.thoughts import without_thinking
+from codecot.task import MAIN, RUN_PROGRAM
 
 # Modules that tests use without importing them. None shares its name with a class or function of its own.
 _ASSUMED_MODULES = frozenset({"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"})
 _MODULE_UNDER_TEST = re.compile(r"solutions?|main|(your|my)_?\w+")
 _MOST_CHECKS = 200
 _IN_PROSE = re.compile(r"`(assert [^`\n]+)`|^[ \t]*(?:[-*]|\d+[.)]) +(assert .+)", re.MULTILINE)
+# A contest's own notation for a case: each half under its heading, in a fence.
+_FENCED_TEXT = r"[^`\n]{0,20}\s*+```\w*+\n([^`]*+)```"
+_INPUT_AND_OUTPUT = re.compile(rf"\binput\b{_FENCED_TEXT}[^`]{{0,40}}?\boutput\b{_FENCED_TEXT}", re.IGNORECASE)
 _UNUSABLE_NAMES = frozenset({UNKNOWN, "pytest", "approx", "raises", "self", "input"})
 
 
 def read_cases(reply: str, entry_point: str, *, cut_off: bool = False) -> list[str]:
-    """The usable tests of `entry_point` ("name" or "Class.method") in `reply`, in order and without repeats.
+    """The usable tests of `entry_point` ("name", "Class.method" or "__main__") in `reply`, in order, each once.
 
     `cut_off` says that the reply hit its length limit, so that its last line may parse and still be half a test.
     """
@@ -40,12 +44,17 @@ def read_cases(reply: str, entry_point: str, *, cut_off: bool = False) -> list[s
         if ">>>" in block and not re.search(rf"\bdef {re.escape(entry_point.rpartition('.')[2])}\b", block):
             module += readable_statements(doctests_as_code(block))
         module += readable_statements(prints_as_asserts(block))
-    mentioned = "\n".join(quoted or listed for quoted, listed in _IN_PROSE.findall(reply))
-    return split_cases(module, entry_point) or split_cases(readable_statements(mentioned), entry_point)
+    mentioned = [quoted or listed for quoted, listed in _IN_PROSE.findall(reply)]
+    if entry_point == MAIN:
+        mentioned += [
+            f"assert {RUN_PROGRAM}({given!r}) == {shown!r}" for given, shown in _INPUT_AND_OUTPUT.findall(reply)
+        ]
+    return split_cases(module, entry_point) or split_cases(readable_statements("\n".join(mentioned)), entry_point)
 
 
 def split_cases(module: list[ast.stmt], entry_point: str) -> list[str]:
     """The cases in some parsed test code."""
+    entry_point = RUN_PROGRAM if entry_point == MAIN else entry_point
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry_point.split(".")):
         return []
     cases: dict[str, None] = {}

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from codecot.parsing.answer import find_answer
 from codecot.parsing.blocks import Block, find_blocks
+from codecot.parsing.contest import find_class, find_program
 from codecot.parsing.program import appended, merged
 from codecot.parsing.prompt import find_entry_point, read_prompt
 from codecot.parsing.statements import Statement, join_statements, split_statements
 from codecot.parsing.support import with_support
 from codecot.parsing.syntax import is_unfinished
 from codecot.parsing.thoughts import split_thinking
+from codecot.task import kind_of
 
 __all__ = ["Code", "find_entry_point", "read_code", "whole_program"]
 
@@ -30,19 +32,32 @@ def read_code(reply: str, prompt: str, entry_point: str) -> Code:
     cut_off = mid_thought or _stops_mid_code(blocks, statements)
 
     task = read_prompt(prompt)
-    answer, statements = find_answer(statements, task, entry_point)
+    if (kind := kind_of(entry_point)) == "program":
+        source, line = find_program(text, blocks)
+        if not source:
+            return Code("", "", text.strip(), cut_off)
+        return Code(source, appended(source, task), _before(line, text), cut_off)
+    answer, statements = (find_class if kind == "method" else find_answer)(statements, task, entry_point)
     if answer is None:
         return Code("", "", text.strip(), cut_off)
     kept = with_support(answer, statements, task)
     # The tests may call a function that nothing else does. It runs, but a repair is not shown it.
     program = join_statements(with_support(answer, statements, task, unused_functions=True))
-    prose = text.split("\n")[: min(statement.block.line for statement in kept)]
-    return Code(join_statements(kept), appended(program, task), "\n".join(prose).strip(), cut_off)
+    reasoning = _before(min(statement.block.line for statement in kept), text)
+    return Code(join_statements(kept), appended(program, task), reasoning, cut_off)
 
 
 def whole_program(prompt: str, code: Code, entry_point: str) -> str:
     """A tidy file for a person: the prompt with its stub replaced by the code."""
-    return merged(code.source, read_prompt(prompt), entry_point) if code.source else prompt
+    if not code.source:
+        return prompt
+    if kind_of(entry_point) == "program":
+        return f"{prompt.rstrip()}\n\n{code.source}"
+    return merged(code.source, read_prompt(prompt), entry_point.partition(".")[0])
+
+
+def _before(line: int, text: str) -> str:
+    return "\n".join(text.split("\n")[:line]).strip()
 
 
 def _stops_mid_code(blocks: list[Block], statements: list[Statement]) -> bool:

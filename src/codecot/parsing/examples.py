@@ -11,6 +11,7 @@ from codecot.parsing.syntax import Function
 from codecot.parsing.testcode.lenient import parse_expression, readable_statements
 from codecot.parsing.testcode.transcripts import as_value, doctests_as_code, equality, leading_value, without_doctests
 from codecot.parsing.testcode.trees import expression, is_literal, last_name, names_bound, rewritten
+from codecot.task import kind_of
 
 # What stands between a call and its result.
 _GIVES = re.compile(
@@ -26,7 +27,7 @@ _LONGEST_CALL = 2000  # characters
 
 
 def read_examples(prompt: str, entry_point: str) -> list[str]:
-    """The examples that `prompt` gives of `entry_point` ("name" or "Class.method"). Nothing is executed."""
+    """The examples that `prompt` gives of `entry_point` ("name", "Class.method" or "__main__"). Nothing is executed."""
     module = readable_statements(prompt)
     function, docstrings = _find(module, entry_point)
     name = entry_point.rpartition(".")[2]
@@ -38,7 +39,7 @@ def read_examples(prompt: str, entry_point: str) -> list[str]:
         prose += "\n\n" + "\n".join(
             line for part in script for line in part.split("\n") if not readable_statements(line)
         )
-        if name == entry_point:
+        if kind_of(entry_point) == "function":
             taken = {*dir(builtins), *(bound for statement in module for bound in names_bound(statement))}
             script += _in_prose(prose, name, function, taken)
         statements = [statement for part in script for statement in readable_statements(part)]

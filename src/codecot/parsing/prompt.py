@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from codecot.parsing.syntax import Definition, Function, first_line, global_names, is_blank, is_stub, margin, parse
+from codecot.task import MAIN, RUN_PROGRAM
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def read_prompt(prompt: str) -> Prompt:
 
 
 def find_entry_point(prompt: str) -> str | None:
-    """The last top-level stub, else the last top-level function."""
-    functions = [node for node in read_prompt(prompt).body if isinstance(node, Function)]
-    stubs = [function for function in functions if is_stub(function)]
-    return (stubs or functions)[-1].name if functions else None
+    """The last top-level stub, else the last top-level function; or a contest problem's method or program."""
+    task = read_prompt(prompt)
+    if functions := [node for node in task.body if isinstance(node, Function)]:
+        return ([function for function in functions if is_stub(function)] or functions)[-1].name
+    if isinstance(solution := task.definition("Solution"), ast.ClassDef):
+        return next((f"Solution.{n.name}" for n in solution.body if isinstance(n, Function) and is_stub(n)), None)
+    return MAIN if f"assert {RUN_PROGRAM}(" in prompt else None
