@@ -33,11 +33,11 @@ _WORDING: dict[Kind, dict[str, str]] = {
             "`run_program(input)` runs the program on that input and returns its output. "
             "Cover ordinary inputs and edge cases, and keep them small."
         ),
-        "Implement `{}`.": "Write the program. It runs as `{}`, reads standard input and prints its output.",
+        "Implement `{}`.": "Implement `{}`: a whole program that reads standard input and prints its output.",
         "Write tests for `{}`: five plain assert statements.": (
-            "Write tests for the program (`{}`): five plain statements like `assert run_program(input) == output`."
+            "Write tests for `{}`, the program: five plain statements like `assert run_program(input) == output`."
         ),
-        "Fix `{}`.": "Fix the program. It runs as `{}`, reads standard input and prints its output.",
+        "Fix `{}`.": "Fix `{}`: a whole program that reads standard input and prints its output.",
     },
     "method": {
         "You implement functions exactly as their docstrings specify.": (
