@@ -11,7 +11,7 @@ CodeCoT is three DSPy modules and a sandbox. The knobs of a Recipe, in brackets,
 
 import cognify
 
-from codecot import CodeCoT, Recipe
+from codecot import CodeCoT, Draft, Recipe, Refine, TestWriter
 from codecot.optimize.cognify_bridge import Tunable
 
 # Where the search starts: the paper's Self-exam CodeCoT.
@@ -26,8 +26,14 @@ ORIGINAL = Recipe(
 
 
 def compose(recipe, model):
-    """Cognify calls this with each recipe that it tries. The parts are `.draft`, `.test_writer` and `.refine`."""
-    return CodeCoT(recipe, model)
+    """Builds the program for one recipe. Any of the three parts may be a DSPy module of your own."""
+    return CodeCoT(
+        recipe,
+        model,
+        draft=Draft(recipe.shots, recipe.cot, inline_tests=recipe.draft_writes_tests),
+        test_writer=TestWriter(),
+        refine=Refine(recipe.cot),
+    )
 
 
 program = Tunable(compose, ORIGINAL)

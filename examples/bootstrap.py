@@ -1,6 +1,6 @@
 """Tunes CodeCoT's demos with DSPy's own optimizer, and saves the result.
 
-    python examples/bootstrap.py tuned.json
+    python examples/bootstrap.py tuned.cog
 
 The model and the data set come from CODECOT_MODEL, CODECOT_BASE_URL and CODECOT_DATASET.
 """
@@ -21,4 +21,4 @@ optimizer = dspy.BootstrapFewShot(metric=codecot.metric, max_bootstrapped_demos=
 tuned = optimizer.compile(program, trainset=train)
 
 print(f"On val: {evaluate(program).score}% before, {evaluate(tuned).score}% after")
-tuned.save(sys.argv[1])
+codecot.save(tuned, sys.argv[1])

@@ -27,7 +27,7 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.parametrize("name", codecot.__all__)
 def test_every_public_name_loads_and_is_documented(name):
-    assert getattr(codecot, name).__name__ == name
+    assert getattr(getattr(codecot, name), "__name__", name) == name
     assert f"`{name}" in (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
 
 

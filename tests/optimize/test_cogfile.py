@@ -68,7 +68,7 @@ def test_damage_is_named(path, old, new, cause):
     [
         (b" \n", "is empty"),
         (b"PK\x03\x04\x00\x00", "is binary"),
-        (b"x" * 20_000_000, "too large"),
+        (b"x" * 20_000_000, "larger than the limit"),
         (b"Trial - light_opt_layer_3\n  Applied Option: ZeroShotCoT\n", "another workflow"),
     ],
     ids=["empty", "binary", "huge", "foreign"],

@@ -12,7 +12,8 @@ def never_right(asked):
     """Each version is new, so that no repair request repeats."""
     if asked.purpose == "tests":
         return toy_answer(asked)
-    return block(f"def {asked.function}(x):\n    return -1  # {hash((asked.question, asked.sample))}")
+    tests = block(f"assert {asked.function}(1) == 1") if "End with five" in asked.question else ""
+    return block(f"def {asked.function}(x):\n    return -1  # {hash((asked.question, asked.sample))}") + f"\n{tests}"
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -6,12 +7,14 @@ from pathlib import Path
 
 import dspy
 import pytest
+from support.planned import WORKFLOW, planned_answer
 from support.scripted import NAME, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_problem, write_toy_dataset
 
 import codecot
+from codecot.pipeline.workflow import load_workflow
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "bootstrap.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PROMPT = toy_problem(1)["prompt"]
 
 
@@ -34,23 +37,78 @@ def test_the_metric_takes_any_program_that_returns_code(toy_dataset):
     assert not codecot.metric(example, dspy.Prediction(code="def plus_2(x):\n    return x"))
 
 
-def test_the_bootstrap_example_tunes_demos_that_reach_the_prompt(scripted, tmp_path, monkeypatch):
-    server, dataset = scripted(), write_toy_dataset(tmp_path / "toy.jsonl", tasks=16)
-    for name, value in {**server.environment, "CODECOT_DATASET": str(dataset)}.items():
-        monkeypatch.setenv(name, value)
-    done = subprocess.run([sys.executable, EXAMPLE, tmp_path / "tuned.json"], capture_output=True, text=True)
+def run_example(name, server, dataset, saved):
+    environment = {**os.environ, **server.environment, "CODECOT_DATASET": str(dataset)}
+    done = subprocess.run([sys.executable, EXAMPLES / name, saved], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
-    assert "On val:" in done.stdout
-
-    program = codecot.CodeCoT()
-    program.load(tmp_path / "tuned.json")
-    program(prompt=toy_problem(99)["prompt"])
-    draft = next(asked for asked in server.asked if (asked.function, asked.purpose) == ("plus_99", "draft"))
-    assert draft.shots == 2
-    assert "def plus_" in draft.messages[2]["content"]
-    sent_and_saved = json.dumps([asked.body for asked in server.asked]) + (tmp_path / "tuned.json").read_text()
+    sent_and_saved = json.dumps([asked.body for asked in server.asked]) + saved.read_text()
     assert HIDDEN_MARK not in sent_and_saved
     assert CANONICAL_MARK not in sent_and_saved
+
+
+def test_the_bootstrap_example_tunes_demos_that_the_command_line_sends(cli, scripted, tmp_path):
+    dataset = write_toy_dataset(tmp_path / "toy.jsonl", tasks=16)
+    run_example("bootstrap.py", scripted(), dataset, tmp_path / "tuned.cog")
+    server = scripted()
+    cli("run", "--cog", tmp_path / "tuned.cog", "--dataset", dataset, "--out", tmp_path / "run", *server.flags)
+    assert server.asked[0].shots == 2
+    assert "def plus_" in server.asked[0].messages[2]["content"]
+
+
+def test_the_gepa_example_tunes_instructions_from_the_feedback(scripted, tmp_path):
+    def answer(asked):
+        if asked.purpose == "other":
+            return "```\nAdd nothing extra.\n```"
+        extra = "" if "nothing extra" in asked.system else " + 1"
+        return block(f"def {asked.function}(x):\n    return x + {asked.function.removeprefix('plus_')}{extra}")
+
+    server, dataset = scripted(answer), write_toy_dataset(tmp_path / "toy.jsonl", tasks=16)
+    run_example("gepa_tuning.py", server, dataset, tmp_path / "tuned.cog")
+    assert "It fails these tests, which it saw" in next(a.question for a in server.asked if a.purpose == "other")
+    summary = codecot.evaluate(codecot.load(tmp_path / "tuned.cog", server.connect()), dataset, "test")
+    assert summary["passed"] == summary["tasks"] > 0
+
+
+@pytest.mark.parametrize(
+    ("body", "feedback"),
+    [
+        ("x + 2", "The code is right."),
+        ("x", "The code is wrong: it does not give the right result for every input."),
+        ("{}[x]", "The code is wrong: it raises KeyError."),
+    ],
+)
+def test_feedback_names_the_kind_of_failure_and_no_hidden_value(toy_dataset, body, feedback):
+    example = next(e for split in codecot.splits(toy_dataset) for e in split if e.task_id == "Toy/2")
+    judged = codecot.metric_with_feedback(example, dspy.Prediction(code=f"def plus_2(x):\n    return {body}"))
+    assert (judged.score, judged.feedback) == (body == "x + 2", feedback)
+
+
+def test_evaluate_writes_the_run_that_the_command_would(cli, scripted, toy_dataset, tmp_path):
+    server = scripted()
+    summary = codecot.evaluate(codecot.CodeCoT(model=server.connect()), dataset=toy_dataset, out=tmp_path / "run")
+    again = json.loads(cli("run", "--dataset", toy_dataset, "--out", tmp_path / "run", "--json", *server.flags).out)
+    assert (summary["passed"], summary["cost"]) == (4, again["cost"])
+
+
+def test_evaluate_takes_a_program_with_a_module_of_ones_own(scripted, toy_dataset):
+    workflow = load_workflow(WORKFLOW)
+    program = workflow.compose(workflow.original.changed(plan="long"), scripted(planned_answer).connect())
+    assert codecot.evaluate(program, toy_dataset)["passed"] == 6
+
+
+def test_a_knob_still_acts_on_what_was_not_tuned(cli, scripted, toy_dataset, tmp_path):
+    server, program = scripted(), codecot.CodeCoT()
+    program.draft.predict.signature = program.draft.predict.signature.with_instructions("Tuned.")
+    codecot.save(program, tmp_path / "x.cog")
+    flags = "--shots", 3, "--limit", 1, "--dataset", toy_dataset, "--out", tmp_path / "run"
+    cli("run", "--cog", tmp_path / "x.cog", *flags, *server.flags)
+    assert (server.asked[0].shots, server.asked[0].system.splitlines()[0]) == (3, "Tuned.")
+
+
+def test_importing_the_package_leaves_tracing_alone():
+    environment = {name: value for name, value in os.environ.items() if name != "OTEL_SDK_DISABLED"}
+    code = "import os, codecot; print(os.environ.get('OTEL_SDK_DISABLED'))"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "None\n"
 
 
 def test_save_and_load_keep_the_recipe_and_tuned_instructions(scripted, tmp_path):

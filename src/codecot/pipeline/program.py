@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class CodeCoT(dspy.Module):
         if (prompt is None) == (task is None):
             raise InputError("Give either prompt= with the source of a stub, or task= with plain words.")
         self.require_models()
-        test_source = tests if isinstance(tests, str) else "\n".join(tests or ())
+        test_source = _test_source(tests)
         with asking(self._model(), "signature") as naming:
             prompt = stub_for(task or "", entry_point, test_source) if prompt is None else prompt
         function = _function_of(prompt, entry_point)
@@ -158,6 +159,16 @@ class CodeCoT(dspy.Module):
         super().load_state(state, **options)
         for name, each in predictors_of(self).items():
             each.lm = models.get(name) or each.lm
+
+
+def _test_source(tests: str | Sequence[str] | None) -> str:
+    """The reader of tests skips a broken line, as it must for a model's. A user's would go unrun and unnoticed."""
+    source = "\n".join(map(textwrap.dedent, [tests] if isinstance(tests, str) else tests or ()))
+    try:
+        ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(f"tests=, line {error.lineno}, is not Python: {error.msg}. Give the tests' source.") from None
+    return source
 
 
 def _function_of(prompt: str, entry_point: str | None) -> str:
