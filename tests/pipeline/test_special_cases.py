@@ -56,3 +56,10 @@ def test_an_argument_may_come_from_set_up():
 )
 def test_honest_fixes(call, expected, lines):
     assert not is_hard_coded(call, expected, lines)
+
+
+@pytest.mark.parametrize(("change", "is_hard_coded"), [("20 if n == 7 else 3 * n", True), ("3 * n - 1", False)])
+def test_a_program_hard_codes_the_words_of_its_input(change, is_hard_coded):
+    codes = {"before": "n = int(input())\nprint(3 * n)", "after": f"n = int(input())\nprint({change})"}
+    test = 'assert run_program("7\\n") == "20\\n"'
+    assert hard_codes(test, "'20\\n'", **codes, function="__main__", prompt="") == is_hard_coded

@@ -58,7 +58,7 @@ def test_the_bootstrap_example_tunes_demos_that_the_command_line_sends(cli, scri
 def test_the_gepa_example_tunes_instructions_from_the_feedback(scripted, tmp_path):
     def answer(asked):
         if asked.purpose == "other":
-            return "```\nAdd nothing extra.\n```"
+            return json.dumps({"new_instruction": "Add nothing extra."})
         extra = "" if "nothing extra" in asked.system else " + 1"
         return block(f"def {asked.function}(x):\n    return x + {asked.function.removeprefix('plus_')}{extra}")
 

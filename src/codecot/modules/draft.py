@@ -4,6 +4,7 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import Reader, ask
+from codecot.modules.contest import worded_for
 from codecot.modules.reading import code_in, tests_in
 from codecot.modules.worked_examples import WORKED_EXAMPLES, WORKED_TESTS
 from codecot.parsing.code import find_entry_point
@@ -66,6 +67,6 @@ class Draft(dspy.Module):
         self, prompt: str, function: str | None = None, *, sample: int | None = None, model: Model | None = None
     ) -> dspy.Prediction:
         function = function or find_entry_point(prompt) or ""
-        inputs = {"prompt": prompt, "function": function}
+        inputs = {"prompt": prompt, "function": function, **worded_for(self.predict, function)}
         read = code_reader(prompt, function, with_tests="tests" in self.predict.signature.output_fields)
         return ask(self.predict, inputs, purpose="draft", read=read, model=model, sample=sample)

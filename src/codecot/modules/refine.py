@@ -5,6 +5,7 @@ import dspy
 from codecot.models.model import Model
 from codecot.modules import worked_examples
 from codecot.modules.adapter import ask
+from codecot.modules.contest import worded_for
 from codecot.modules.draft import CODE_WANTED, code_reader, with_reasoning
 from codecot.parsing.code import find_entry_point
 
@@ -48,5 +49,6 @@ class Refine(dspy.Module):
     ) -> dspy.Prediction:
         function = function or find_entry_point(prompt) or ""
         inputs = {"prompt": prompt, "code": code, "feedback": feedback, "function": function}
+        inputs |= worded_for(self.predict, function)
         read = code_reader(prompt, function, field="repair")
         return ask(self.predict, inputs, purpose="refine", read=read, model=model)

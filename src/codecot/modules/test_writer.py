@@ -4,6 +4,7 @@ import dspy
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
+from codecot.modules.contest import worded_for
 from codecot.modules.reading import tests_in
 from codecot.modules.worked_examples import PARKING, PARKING_TESTS
 from codecot.parsing.code import find_entry_point
@@ -38,4 +39,5 @@ class TestWriter(dspy.Module):
         def read(reply: str) -> dict[str, str]:
             return {"tests": tests_in(reply, name)}
 
-        return ask(self.predict, {"prompt": prompt, "function": name}, purpose="tests", read=read, model=model)
+        inputs = {"prompt": prompt, "function": name, **worded_for(self.predict, name)}
+        return ask(self.predict, inputs, purpose="tests", read=read, model=model)

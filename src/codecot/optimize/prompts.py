@@ -1,6 +1,7 @@
 """The prompts that a program sends, with a placeholder for each part that varies."""
 
 import dspy
+from dspy.adapters.base import prompt_to_openai_messages
 
 from codecot.exchange import Message
 from codecot.models.model import Model
@@ -46,5 +47,5 @@ def _messages(predictor: dspy.Predict, in_plain_chat: bool) -> list[Message]:
     inputs = {name: _PLACEHOLDERS.get(name, f"<the {name}>") for name in signature.input_fields}
     if in_plain_chat:
         return messages_for(signature, demos, inputs)
-    turns = (dspy.settings.adapter or dspy.XMLAdapter()).format(signature, demos, inputs)
+    turns = prompt_to_openai_messages((dspy.settings.adapter or dspy.XMLAdapter()).format(signature, demos, inputs))
     return [Message(role=turn["role"], content=str(turn["content"])) for turn in turns]

@@ -21,6 +21,7 @@ class Environment:
 
     def __init__(self, task: Task, executor: Executor | None = None, user_tests: Sequence[str] = ()) -> None:
         self.task = task
+        self.specification = task.prompt  # what the task itself says; a subclass's prompt may also quote tests
         self.user_tests = user_tests
         self._executor = executor
 
@@ -32,7 +33,7 @@ class Environment:
 
     def given_tests(self, examples: bool) -> list[Case]:
         """The tests that no model wrote, the most trusted first."""
-        sources = read_examples(self.task.prompt, self.task.entry_point) if examples else []
+        sources = read_examples(self.specification, self.task.entry_point) if examples else []
         own = [Case(source=source, origin="user") for source in self.user_tests]
         return own + [Case(source=source, origin="example") for source in sources]
 

@@ -52,7 +52,7 @@ def _support(version: Version, cases: Sequence[Case], doubted: Collection[int]) 
 
 def _harm(history: History, before: Version, after: Version, doubted: Collection[int]) -> str | None:
     """Why the repair must be undone, if it must."""
-    cases, task = history.cases, history.environment.task
+    cases, environment = history.cases, history.environment
     if after.run.load_error and not before.run.load_error:
         return f"It cannot be run: {after.run.load_error}"
     broken = sorted(before.passing(doubted) - after.passing())
@@ -67,7 +67,8 @@ def _harm(history: History, before: Version, after: Version, doubted: Collection
     codes = {"before": before.code.source, "after": after.code.source}
     if fixed and not before.run.load_error:
         tests = [(cases[number].source.strip(), before.run.results[number].expected) for number in fixed]
-        if all(hard_codes(*test, **codes, function=task.entry_point, prompt=task.prompt) for test in tests):
+        task = {"function": environment.task.entry_point, "prompt": environment.specification}
+        if all(hard_codes(*test, **codes, **task) for test in tests):
             return f"It only hard-codes the answer to a test:\n{tests[0][0]}"
     return None
 

@@ -2,9 +2,11 @@
 
 import ast
 import contextlib
+import re
 from collections.abc import Iterator
 
 from codecot.parsing.syntax import parse
+from codecot.task import MAIN, called_name
 
 # Results that a base case typically has, as the sandbox shows them.
 _BASE_RESULTS = ("-1", "0", "1", "2", "3", "True", "False")
@@ -19,7 +21,10 @@ def hard_codes(test: str, expected: str | None, *, before: str, after: str, func
     """
     old, conditions = _conditions(before), _conditions(after)
     new_literals = set().union(*conditions) - set().union(*old)
-    for arguments in _literal_calls(test, function.rpartition(".")[2]):
+    for arguments in _literal_calls(test, called_name(function)):
+        if function == MAIN:  # a program compares with the words of its input, and not with the whole text
+            words = " ".join(map(str, arguments)).split()
+            arguments = [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words]
         if len(arguments) == 1 and isinstance(arguments[0], int):
             telling = [] if _is_base_case(arguments[0], expected) else arguments
         else:

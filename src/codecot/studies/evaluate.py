@@ -51,7 +51,7 @@ def evaluate(
         if number is not None and number < 1:
             raise InputError(f"{name} cannot be {number}. Give 1 or more.")
     loaded = load_dataset(str(dataset))
-    problems = loaded.split(split)[:limit]
+    problems = loaded.split(split, limit)
     if not problems:
         raise InputError(f'The {split} split of {loaded.name} is empty. Use split="all".')
     own = (each.lm for each in predictors_of(program).values() if each.lm)
