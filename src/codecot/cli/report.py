@@ -1,4 +1,4 @@
-"""`codecot report`: one HTML file about a run or a study."""
+"""`codecot report`: one HTML file about a run, a study or a search."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,14 +11,16 @@ from codecot.terminal import printable
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or any folder with runs below it.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, a study or a search, or a folder of those.")],
     out: Annotated[Path | None, typer.Option(help="The file to write. By default DIR/report.html.")] = None,
     dataset: Annotated[
         str | None, typer.Option(help="Where the runs' data set is now, for the audit. By default where it was.")
     ] = None,
+    python: Annotated[
+        str | None, typer.Option(help="The interpreter that has the tasks' libraries. By default the runs' own.")
+    ] = None,
 ) -> None:
-    """Write one self-contained HTML page: scores, plots, an audit of the generated tests, and every task's story."""
-    from codecot.evaluation.datasets import load_dataset
+    """Write one HTML page: the best recipe, its gain and its cost, an audit of the tests, and every task."""
     from codecot.reporting.html.contents import gather
     from codecot.reporting.html.page import render
 
@@ -27,5 +29,5 @@ def report(
         raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'report.html'}.")
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out would overwrite {out}, which is not a web page. Give a name that ends in .html.")
-    write_atomically(out, render(gather(folder, None if dataset is None else load_dataset(dataset))))
+    write_atomically(out, render(gather(folder, dataset, python)))
     print(printable(str(out)))

@@ -1,7 +1,9 @@
 """Writes names beside the points of a plot, where they cover no point and no other name."""
 
+import functools
 import itertools
 import math
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +13,9 @@ from matplotlib.transforms import Bbox
 
 # In points. A name is tried close to its point first; further away, a line leads to it.
 _DISTANCES = (8, 20, 32, 44, 58, 74, 92, 112)
-_ANGLES = (90, 0, 270, 180, 45, 315, 135, 225, 70, 290, 110, 250, 20, 340, 160, 200, 55, 305, 125, 235)
+_ANGLES = (90, 0, 270, 180, 45, 315, 135, 225, 70, 290, 110, 250, 20, 340, 160, 200)
 _DOT_RADIUS = 3
+_ORDERS = 30
 
 
 class Label(NamedTuple):
@@ -21,55 +24,89 @@ class Label(NamedTuple):
     style: dict[str, Any]
 
 
+class _Spot(NamedTuple):
+    """Where a name may stand, and the way from its point to there."""
+
+    box: Bbox
+    line: Path
+    distance: int
+
+    @property
+    def is_near(self) -> bool:
+        return self.distance == _DISTANCES[0]
+
+
 def write_labels(figure: Figure, labels: Sequence[Label], dots: Sequence[tuple[float, float]]) -> None:
-    """Places `labels` in their order, once the axes have their limits. One that finds no room is left out."""
+    """Adds `labels` to a finished plot. Where there is no room for all, the later ones are left out."""
     (axes,) = figure.axes
+    figure.set_dpi(72)  # so that a pixel is a point
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # the places that are found below must stay where they are
-    scale = figure.dpi / 72
-    dot_boxes = [_around(*axes.transData.transform(dot), _DOT_RADIUS * scale) for dot in dots]
-    boxes: list[Bbox] = []
+    dot_boxes = [Bbox([centre, centre]).padded(_DOT_RADIUS) for centre in axes.transData.transform(dots)]
     lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() != "None"]
 
-    def is_free(box: Bbox, leader: Path, distance: int) -> bool:
-        is_inside = axes.bbox.contains(*box.p0) and axes.bbox.contains(*box.p1)
-        other_dots = [dot for dot in dot_boxes if not dot.contains(*leader.vertices[0])]
-        # With no line to its point, a name must not stand beside another point too.
-        margin = 0 if distance > _DISTANCES[0] else _DISTANCES[0] * scale
-        return is_inside and not (
-            box.count_overlaps([*dot_boxes, *boxes])
-            or box.padded(margin).count_overlaps(dot_boxes) > 1
-            or any(line.intersects_bbox(box, filled=False) for line in lines)
-            or any(leader.intersects_bbox(other, filled=False) for other in [*boxes, *other_dots])
+    def is_clear(spot: _Spot) -> bool:
+        other_dots = (dot for dot in dot_boxes if not dot.contains(*spot.line.vertices[0]))
+        return not (
+            axes.bbox.count_contains([spot.box.p0, spot.box.p1]) < 2
+            or spot.box.count_overlaps(dot_boxes)
+            # With no line to its point, a name must not stand beside another point too.
+            or (spot.is_near and spot.box.padded(_DISTANCES[0]).count_overlaps(dot_boxes) > 1)
+            or any(line.intersects_bbox(spot.box, filled=False) for line in lines)
+            or any(spot.line.intersects_bbox(dot, filled=False) for dot in other_dots)
         )
 
-    for text, place, style in labels:
-        note = axes.annotate(text, place, (0, 0), textcoords="offset points", parse_math=False, **style)
-        note.set(ha="center", va="center")
-        x, y = axes.transData.transform(place)
-        candidates = _candidates(x, y, note.get_window_extent().padded(1.5 * scale), scale)
-        found = next((each for each in candidates if is_free(*each)), None)
-        if found is None:
+    centred: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "parse_math": False}
+    notes = [axes.annotate(text, place, (0, 0), **centred, **style) for text, place, style in labels]
+    chosen = _choose([list(filter(is_clear, _spots(note.get_window_extent().padded(1.5)))) for note in notes])
+    for number, note in enumerate(notes):
+        if number not in chosen:
             note.remove()
             continue
-        box, leader, distance = found
-        note.set_position(((box.x0 + box.width / 2 - x) / scale, (box.y0 + box.height / 2 - y) / scale))
-        boxes.append(box)
-        if distance > _DISTANCES[0]:
-            lines.append(leader)
-            ends = axes.transData.inverted().transform(leader.vertices)
+        spot = chosen[number]
+        note.set_position((spot.box.p0 + spot.box.p1) / 2 - spot.line.vertices[0])
+        if not spot.is_near:
+            ends = axes.transData.inverted().transform(spot.line.vertices)
             axes.plot(*ends.T, color="#999999", linewidth=0.6, zorder=1, scalex=False, scaley=False)
 
 
-def _around(x: float, y: float, radius: float) -> Bbox:
-    return Bbox.from_extents(x - radius, y - radius, x + radius, y + radius)
-
-
-def _candidates(x: float, y: float, size: Bbox, scale: float) -> Iterator[tuple[Bbox, Path, int]]:
-    """Boxes of `size` round the point, nearest first, each with the line that leads to it and that line's length."""
+def _spots(centred: Bbox) -> Iterator[_Spot]:
+    """Where a name that is now centred on its point could go, nearest first."""
+    x, y = (centred.p0 + centred.p1) / 2
     for distance, angle in itertools.product(_DISTANCES, _ANGLES):
         across, up = round(math.cos(math.radians(angle)), 3), round(math.sin(math.radians(angle)), 3)
-        end = (x + across * distance * scale, y + up * distance * scale)
-        left = end[0] - size.width * (0 if across > 0 else 1 if across < 0 else 0.5)
-        bottom = end[1] - size.height * (0 if up > 0.9 else 1 if up < -0.9 else 0.5)
-        yield Bbox.from_bounds(left, bottom, size.width, size.height), Path([(x, y), end]), distance
+        end = (x + across * distance, y + up * distance)
+        left = end[0] - centred.width * (0 if across > 0 else 1 if across < 0 else 0.5)
+        bottom = end[1] - centred.height * (0 if up > 0.9 else 1 if up < -0.9 else 0.5)
+        yield _Spot(Bbox.from_bounds(left, bottom, *centred.size), Path([(x, y), end]), distance)
+
+
+def _choose(spots: Sequence[Sequence[_Spot]]) -> dict[int, _Spot]:
+    """The names take their nearest free spots in turn. Several orders are tried, and the tidiest is kept."""
+    numbers, shuffler = range(len(spots)), random.Random(0)
+    clash = functools.cache(lambda one, other: _clash(spots[one[0]][one[1]], spots[other[0]][other[1]]))
+
+    def in_order(order: Sequence[int]) -> dict[int, _Spot]:
+        taken: list[tuple[int, int]] = []
+        for number in order:
+            own = ((number, index) for index in range(len(spots[number])))
+            taken += itertools.islice((spot for spot in own if not any(clash(spot, other) for other in taken)), 1)
+        return {number: spots[number][index] for number, index in taken}
+
+    def merit(chosen: dict[int, _Spot]) -> tuple[list[bool], int]:
+        return [number in chosen for number in numbers], -sum(spot.distance**2 for spot in chosen.values())
+
+    orders = [numbers, *(shuffler.sample(numbers, len(numbers)) for _ in range(_ORDERS))]
+    return max(map(in_order, orders), key=merit)
+
+
+def _clash(one: _Spot, other: _Spot) -> bool:
+    return bool(
+        one.box.overlaps(other.box)
+        or one.line.intersects_bbox(other.box, filled=False)
+        or other.line.intersects_bbox(one.box, filled=False)
+        or (
+            one.line.intersects_path(other.line, filled=False)
+            and (one.line.vertices[0] != other.line.vertices[0]).any()
+        )
+    )

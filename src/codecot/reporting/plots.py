@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from codecot.recipe import STRATEGIES
 from codecot.reporting.figures import score_of
 from codecot.reporting.plot_labels import Label, write_labels
+from codecot.studies.answer import answer_cost, ran_examples
+from codecot.studies.names import name_runs
 from codecot.studies.results import Run
 from codecot.terminal import printable
 
@@ -77,7 +78,7 @@ def front_plot(
     def colour(point: Point) -> str:
         return _BEST if point == best else _FRONT if point in front else _OTHER
 
-    right = 1.15 * scale * max(point.cost for point in points) or 1
+    right = (1 + 1 / size[0]) * scale * max(point.cost for point in points) or 1  # an inch is left for names
     corners = [*map(place, front), (right, 100 * front[-1].score)]
     axes.step(*zip(*corners, strict=True), where="post", color=_FRONT, linewidth=1, label="The front")
     for point in points:
@@ -117,39 +118,34 @@ def cost_plot(
     runs: Sequence[Run], names: Sequence[str] | None = None, size: tuple[float, float] = WIDE
 ) -> Figure | None:
     """`front_plot` of runs: in dollars where all have a price, else in tokens. None for fewer than two."""
-    named = [(name, run) for name, run in zip(names or _labels(runs), runs, strict=True) if run.results]
-    is_priced = all(run.cost.dollars for _, run in named)
-    points = list(dict.fromkeys(_point(name, run, is_priced) for name, run in named))
-    if len(points) < 2:
+    names = names or [each.name for each in name_runs(runs)]
+    scored = [(name, run, score) for name, run in zip(names, runs, strict=True) if (score := score_of(run))]
+    if len(scored) < 2:
         return None
-    return front_plot(points, "dollars" if is_priced else "tokens", best=front_of(points)[-1], size=size)
-
-
-def _point(name: str, run: Run, is_priced: bool) -> Point:
-    # Each answer is charged in full, even where the samples of a task shared their tests.
-    costs = [result.solution.cost for result in run.results]
-    cost = sum((cost.dollars or 0) if is_priced else cost.tokens for cost in costs) / len(costs)
-    score = score_of(run)
-    assert score is not None
-    name = name if run.is_complete else f"{name} (incomplete)"
-    return Point(name, cost, score.value, score.interval, run.settings.recipe.examples)
+    is_priced = all(run.cost.dollars for _, run, _ in scored)
+    points = []
+    for name, run, score in scored:
+        tokens, dollars = answer_cost(run)
+        label = name if run.is_complete else f"{name} (incomplete)"
+        cost = dollars if dollars and is_priced else tokens
+        points.append(Point(label, cost, score.value, score.interval, ran_examples(run)))
+    complete = [point for point, (_, run, _) in zip(points, scored, strict=True) if run.is_complete]
+    return front_plot(points, "dollars" if is_priced else "tokens", best=front_of(complete or points)[-1], size=size)
 
 
 def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure | None:
     """One line for each set of runs that differ only in their steps. None if there is no such set."""
-    families: defaultdict[object, dict[int, Run]] = defaultdict(dict)
+    families: defaultdict[str, dict[int, Run]] = defaultdict(dict)
     for run in runs:
         if run.results:
-            settings = run.settings
-            family = settings.model, settings.recipe.changed(steps=0), settings.samples
-            families[family][settings.recipe.steps] = run
+            families[_with_one_step(run).settings.model_dump_json()][run.settings.recipe.steps] = run
     lines = [[family[steps] for steps in sorted(family)] for family in families.values() if len(family) > 1]
     if not lines:
         return None
     lines = lines[:_MOST_NAMES]
     height = size[1] + 0.17 * len(lines)
     figure, axes = _figure("Most repairs (steps)", "pass@1 (%), with its 95% interval", (size[0], height))
-    labels = _labels([line[0] for line in lines], but="steps")
+    labels = [each.name for each in name_runs([_with_one_step(line[0]) for line in lines])]
     for number, line in enumerate(lines):
         nudge = (number - (len(lines) - 1) / 2) * min(0.05, 0.3 / len(lines))  # so that the bars hide no other
         places, scores = [run.settings.recipe.steps + nudge for run in line], [s for r in line if (s := score_of(r))]
@@ -162,6 +158,11 @@ def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure 
     for text in legend.get_texts():
         text.set_parse_math(False)  # dollar signs in a name are not a formula
     return figure
+
+
+def _with_one_step(run: Run) -> Run:
+    """What the runs of one line have in common, and what it is named after."""
+    return Run(run.settings.model_copy(update={"recipe": run.settings.recipe.changed(steps=1)}))
 
 
 def svg(figure: Figure) -> str:
@@ -201,18 +202,6 @@ def _figure(x_label: str, y_label: str, size: tuple[float, float]) -> tuple[Figu
 def _keep_to_percentages(axes: Axes) -> None:
     low, high = axes.get_ylim()
     axes.set_ylim(max(0, low), min(100, high))
-
-
-def _labels(runs: Sequence[Run], but: str = "") -> list[str]:
-    """Names each run by what tells it from the others."""
-    presets = {recipe: name for name, recipe in STRATEGIES.items()}
-    are_presets = not but and all(run.settings.recipe in presets for run in runs)
-    words = []
-    for settings in (run.settings for run in runs):
-        knobs = [word for word in str(settings.recipe).split() if not word.startswith(f"{but}=")]
-        recipe = [presets[settings.recipe]] if are_presets else knobs
-        words.append([_short(settings.model.name), *recipe, f"samples={settings.samples}"])
-    return [" ".join(word for word in own if not all(word in other for other in words)) or own[0] for own in words]
 
 
 def _short(name: str) -> str:

@@ -4,12 +4,10 @@ function element(description, ...children) {
   const [tag, ...classes] = description.split(".");
   const made = document.createElement(tag);
   made.classList.add(...classes);
-  made.append(...children.flat().filter(Boolean));
+  made.append(...children.flat(2).filter(Boolean));
   return made;
 }
 
-const isRight = (sample) => sample.status === "passed";
-const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const badge = (tone, text) => element(`span.badge.${tone}`, text);
 const code = (text) => element("pre", text.replace(/^\n+|\s+$/g, ""));
 const fold = (title, ...children) => element("details.fold", element("summary", title), ...children);
@@ -17,13 +15,13 @@ const fold = (title, ...children) => element("details.fold", element("summary", 
 function taskRow(task, is) {
   const [first] = task.samples;
   const isSampled = task.samples.length > 1;
-  const row = element(
+  return element(
     "details.task",
     element(
       "summary",
       element("span.id", task.id),
-      element("code.function", first?.entry_point),
-      element("span.effort", first && (isSampled ? plural(task.samples.length, "sample") : effort(first))),
+      element("span.function", element("code", first?.entry_point), task.difficulty && badge("plain", task.difficulty)),
+      element("span.effort", task.effort),
       element(
         "span.marks",
         is.fixed && badge("gain", isSampled ? "passed more" : "fixed"),
@@ -32,60 +30,73 @@ function taskRow(task, is) {
       ),
     ),
   );
-  row.addEventListener("toggle", () => row.open && fillRow(row, task));
-  return row;
-}
-
-function effort({ attempts }) {
-  const counts = ["draft", "repair"].map((kind) => [attempts.filter((a) => a.kind === kind).length, kind]);
-  return counts.flatMap(([count, kind]) => (count ? [plural(count, kind)] : [])).join(", ");
 }
 
 function outcome(samples) {
-  const passed = samples.filter(isRight).length;
+  const passed = samples.filter((sample) => sample.right).length;
   if (!samples.length) return badge("plain", "not answered");
   const tone = passed === samples.length ? "good" : passed ? "plain" : "bad";
   return badge(tone, samples.length > 1 ? `${passed} of ${samples.length} passed` : samples[0].status);
 }
 
-function fillRow(row, { samples, unanswered }) {
-  if (row.children.length > 1) return;
-  const shown = element("div");
-  const show = (number) => shown.replaceChildren(...sampleView(samples[number]));
-  const choice = element("select", samples.map((sample, n) => new Option(`${n + 1}: ${sample.status}`, n)));
-  choice.addEventListener("change", () => show(choice.value));
-  if (samples.length) show(0);
-  const why = unanswered ?? (samples.length ? "" : "The run stopped before it.");
-  const gap = why && element("p.note", `Not answered, and not scored. ${why}`);
-  row.append(element("div.story", gap, samples.length > 1 && element("label", "Sample", choice), shown));
+function verdictBadge({ right }) {
+  return right === null ? badge("plain", "not graded") : badge(right ? "good" : "bad", right ? "right" : "wrong");
 }
 
-function sampleView(sample) {
+function story(task, view, baseline, chooseSample) {
+  const { samples, unanswered } = task;
+  const number = (view.sample || 1) - 1;
+  const choice = element("select", samples.map((sample, n) => new Option(`${n + 1}: ${sample.status}`, n + 1)));
+  choice.selectedIndex = number;
+  choice.addEventListener("change", () => chooseSample(choice.value));
+  const why = unanswered ?? (samples.length ? "" : "The run stopped before it.");
+  const theirs = baseline.answers(task);
+  const other = theirs[number] ?? theirs[0];
+  return element(
+    "div.story",
+    why && element("p.note", `Not answered, and not scored. ${why}`),
+    samples.length > 1 && element("label", "Sample", choice),
+    samples.length > 0 && [
+      element(
+        "div.columns.answers",
+        answerView(view.run, "Run", samples[number]),
+        baseline.name && answerView(baseline.name, "Baseline", other),
+      ),
+      historyView(samples[number], view.run),
+    ],
+  );
+}
+
+// A run's answer to the task, or a first draft.
+function answerView(name, role, answer) {
+  const heading = element("h3", element("span.quiet", role), name, answer && verdictBadge(answer));
+  if (!answer) return element("article.answer", heading, element("p.note", "It has no answer to this task."));
+  return element(
+    "article.answer",
+    heading,
+    answer.code ? code(answer.code) : element("p.note", "The reply held no code."),
+    answer.right === false && answer.status && element("pre.error", `Hidden tests: ${answer.message || answer.status}`),
+    answer.other_verdicts?.map((line) => element("p.note", line)),
+    answer.cost && element("p.note", answer.cost),
+  );
+}
+
+function historyView(sample, runName) {
   const counts = { draft: 0, repair: 0 };
   const names = sample.attempts.map(({ kind }) => `${kind === "draft" ? "Draft" : "Repair"} ${++counts[kind]}`);
-  const facts = [
-    ["Answer", `${names[sample.chosen]}. ${sample.reason}`],
-    ["Its own tests", sample.verdict],
-    ["Hidden tests", isRight(sample) ? "passed" : code(sample.message || sample.status)],
-    ["Cost", sample.cost],
-  ];
-  return [
-    element("dl.facts", facts.flatMap(([name, value]) => [element("dt", name), element("dd", value)])),
+  const hasTests = sample.tests.length > 0 || sample.test_exchanges.length > 0;
+  return element(
+    "div.columns",
+    element("div", element("h3", "Task"), code(sample.prompt), hasTests && testsView(sample, names)),
     element(
-      "div.columns",
-      element(
-        "div",
-        element("h3", "Task"),
-        code(sample.prompt),
-        (sample.tests.length > 0 || sample.test_exchanges.length > 0) && testsView(sample, names),
-      ),
-      element(
-        "div",
-        sample.attempts.map((_, number) => attemptView(sample, number, names)),
-        fold("The answer as a whole program", code(sample.code)),
-      ),
+      "div",
+      element("h3", `How ${runName} got its answer`),
+      element("p.reason", `${names[sample.chosen]}. ${sample.reason}`),
+      sample.attempts.map((_, number) => attemptView(sample, number, names)),
+      sample.other_exchanges.length > 0 && fold("Other requests", sample.other_exchanges.flatMap(exchangeView)),
+      fold("The answer as a whole program", code(sample.program)),
     ),
-  ];
+  );
 }
 
 function testsView({ tests, attempts, test_exchanges }, names) {
@@ -130,16 +141,16 @@ function attemptView({ attempts, tests, chosen }, number, names) {
       attempt.parent !== null && element("span.quiet", `from ${names[attempt.parent]}`),
       number === chosen && badge("gain", "chosen"),
       attempt.undone && badge("warn", "undone"),
-      attempt.exchange.cut_off && badge("warn", "cut off"),
-      attempt.right !== null && badge(attempt.right ? "good" : "bad", attempt.right ? "right" : "wrong"),
+      attempt.marks.map((mark) => badge("warn", mark)),
+      verdictBadge(attempt),
     ),
     attempt.reasoning && element("p.reasoning", attempt.reasoning.trim()),
     codeView(attempt),
     attempt.undone && element("pre.undone", `Undone. ${attempt.undone}`),
     attempt.load_error && element("pre.error", attempt.load_error),
     failures.slice(0, 2),
-    failures.length > 2 && fold(plural(failures.length - 2, "more error"), failures.slice(2)),
-    exchangeView(attempt.exchange),
+    failures.length > 2 && fold(`More errors: ${failures.length - 2}`, failures.slice(2)),
+    attempt.exchanges.flatMap(exchangeView),
   );
 }
 
@@ -158,10 +169,7 @@ function failureView({ message, expected, actual }, test) {
   return element("pre.error", [...lines, message.replace(`\n  in: ${source}`, "")].filter(Boolean).join("\n"));
 }
 
-function exchangeView({ messages, temperature, reply, cut_off }) {
+function exchangeView({ messages, reply, request_title, reply_title }) {
   const turns = messages.flatMap(({ role, content }) => [element("h4", role), element("pre.message", content)]);
-  return [
-    fold(`Prompt as sent, at temperature ${temperature}`, turns),
-    fold(cut_off ? "Reply, cut off at the token limit" : reply.trim() ? "Reply" : "Reply, empty", element("pre", reply)),
-  ];
+  return [fold(request_title, turns), fold(reply_title, element("pre", reply))];
 }
