@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from support.scripted import CutOff, Refusal, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
 
 from codecot.evaluation.datasets import load_dataset
+from codecot.storage.folders import locked
 from codecot.studies.run_folder import read_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -231,6 +233,31 @@ def test_a_bad_export_is_named(run, tmp_path, content, words):
 def test_bad_flags_are_named(run, flags, words):
     finished = run(*flags)
     assert (finished.code, words in finished.err) == (2, True)
+
+
+def test_a_folder_takes_one_command_at_a_time(run, scripted, tmp_path):
+    server = scripted()
+    with locked(tmp_path / "run"):
+        refused = run(*server.flags)
+    assert (refused.code, server.asked) == (2, [])
+    assert "Another command is running" in refused.err
+
+
+@pytest.mark.parametrize("name", ["run.json", "results.jsonl"])
+def test_deeply_nested_json_in_the_folder_is_named_as_damage(run, scripted, tmp_path, name):
+    flags = *scripted().flags, "--limit", 1
+    run(*flags)
+    (tmp_path / "run" / name).write_text("[" * 100_000, encoding="utf-8")
+    assert "nested too deeply" in run(*flags).err
+
+
+def test_a_version_1_folder_goes_on_unasked_and_is_graded_again(cli, scripted, tmp_path):
+    kept = Path(shutil.copytree(FIXTURES / "run-v1", tmp_path / "kept"))
+    server, manifest, results = scripted(), kept / "run" / "run.json", kept / "run" / "results.jsonl"
+    manifest.write_text(re.sub(r"http://[\d.:]+/v1", server.url, manifest.read_text()))
+    results.write_text(results.read_text().replace('"status": "passed"', '"status": "failed"'))
+    finished = cli("run", "--dataset", kept / "toy.jsonl", "--out", kept / "run", "--json", *server.flags)
+    assert (figures(finished, "passed"), server.asked) == ([2], [])
 
 
 def test_version_1_files_still_open(cli, tmp_path):
