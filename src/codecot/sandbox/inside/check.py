@@ -204,6 +204,8 @@ class CheckJob(Job):
         try:
             self._test = _prepared_test(request["test"], request["prompt"], request["entry_point"])
             self.imports = [*self._test.imports, *(["pytest"] if needs_pytest else [])]
+            if self._form == "appended" and "numpy" in request["prompt"]:
+                self.imports.append("numpy.random")  # numpy loads it on first use, which is too late to seed it
         except _UNPARSABLE as error:
             self._test = "The test does not compile. " + explain(error, "", request["test"])
 
