@@ -8,7 +8,8 @@ import pytest
 from support.scripted import Refusal, block
 from support.toy import toy_answer
 
-from codecot.pipeline import workbench
+from codecot.pipeline import environment
+from codecot.storage.folders import locked
 
 
 def stubborn(asked):
@@ -34,7 +35,7 @@ def ablate(cli, toy_dataset, out):
 def quick_plots(request, monkeypatch):
     """Drawing takes longer than all the rest, so only the first test does it."""
     if "table_3" not in request.node.name:
-        monkeypatch.setattr("codecot.reporting.plots.png", lambda figure: b"")
+        monkeypatch.setattr("codecot.reporting.study_files.png", lambda figure: b"")
 
 
 def scores(finished):
@@ -42,15 +43,15 @@ def scores(finished):
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.name != ".lock"}
 
 
 def test_table_3_costs_one_five_step_run_and_replays_to_the_same_files(
     ablate, cli, scripted, toy_dataset, out, tmp_path, monkeypatch
 ):
-    server, alone, executed, run = scripted(stubborn), scripted(stubborn), [], workbench._run
-    monkeypatch.setattr(workbench, "_run", lambda *job: executed.append(job) or run(*job))
-    workbench._run_once.cache_clear()
+    server, alone, executed, run = scripted(stubborn), scripted(stubborn), [], environment._run
+    monkeypatch.setattr(environment, "_run", lambda *job: executed.append(job) or run(*job))
+    environment._run_once.cache_clear()
     finished = ablate("--table", 3, "--json", *server.flags)
     assert finished.code == 0
     assert scores(finished) == [(passed, 6) for passed in range(1, 7)]
@@ -67,9 +68,10 @@ def test_table_3_costs_one_five_step_run_and_replays_to_the_same_files(
 
     text = " ".join((out / "table3.md").read_text(encoding="utf-8").split())
     assert "| openai/scripted | ours | pass@1 | 16.7 (3.0-56.4) | 33.3 (9.7-70.0) |" in text
-    assert "| gpt-3.5-turbo-0301 | published | pass@1 | 65.24 | 67.07 | 68.29 | 70.73 | 72.56 | 75.61 |" in text
+    assert text.startswith("self-exam steps=5 did best: it passed 6 of 6 tasks (100.0%).")
+    assert "published" not in text
     assert "| 5 | 0 | 0.062 | within noise |" in text
-    for note in ("TestWriter sees only the task", "not the whole of HumanEval", "audit of the generated tests"):
+    for note in ("TestWriter sees only the task", "audit of the generated tests"):
         assert note in text
     assert "$" not in text
     assert (out / "table3-steps.png").read_bytes().startswith(b"\x89PNG")
@@ -79,7 +81,7 @@ def test_table_3_costs_one_five_step_run_and_replays_to_the_same_files(
     again = tmp_path / "again"
     assert ablate("--table", 3, "--replay", tmp_path / "replies.jsonl.gz", out=again).code == 0
     assert files_in(again) == files_in(out)
-    assert len(files_in(out)) == 7
+    assert len(files_in(out)) == 8
 
 
 def test_table_2_draws_distinct_samples_and_states_the_temperature(ablate, scripted, out):
@@ -138,7 +140,7 @@ def test_a_grid_of_strategies_takes_flags_over_them_and_labels_docstring_example
         ("retry cot=on [examples]", 5, 0),
     ]
     text = ablate(*grid, *server.flags).out
-    assert "ran the docstring's examples" in text
+    assert "retry shots=0 [examples]" in text
     assert "published" not in text
 
 
@@ -161,7 +163,8 @@ def test_a_task_that_could_not_be_asked_is_not_scored(ablate, scripted, out):
     stopped = ablate("--grid", "steps=0,1", *server.flags)
     assert stopped.code == 1
     assert "Toy/2" in stopped.err
-    assert "80.0 (37.6-96.4), incomplete: 5 tasks" in stopped.out
+    assert "self-exam (incomplete) 4/5 80.0" in " ".join(stopped.out.split())
+    assert "80.0 (37.6-96.4), incomplete: 5 tasks" in (out / "grid-steps.md").read_text(encoding="utf-8")
     assert "INCOMPLETE" in (out / "grid-steps.tex").read_text(encoding="utf-8")
     assert json.loads((out / "grid-steps.json").read_bytes())["comparisons"][0]["tasks"] == 5
 
@@ -189,6 +192,14 @@ def test_a_mistyped_model_leaves_the_folder_usable(ablate, scripted):
         (["--grid", "strategy=best"], "no strategy 'best'"),
         (["--grid", "steps=1", "--grid", "steps=2"], "names steps twice"),
         (["--grid", "steps=1", "--steps", 2], "both by its own flag and by --grid"),
+        (["--grid", "steps=1", "--set", "steps=2"], "both by its own flag and by --grid"),
+        (["--grid", "seed=0,1", "--seed", 2], "both by its own flag and by --grid"),
+        (["--grid", "seed=-1"], "seed cannot be '-1'"),
+        (["--grid", "cog=gone.cog"], "gone.cog"),
+        (["--grid", "cog="], "takes the paths of .cog files"),
+        (["--grid", "strategy=retry cog=a.cog"], "each give a whole recipe"),
+        (["--grid", "escalate=0,1"], "--strong-model"),
+        (["--grid", "steps=0", "--plus"], "name the other tests with --plus-dataset"),
         (["--grid", "steps=0-999 ensemble=1-999"], "999,000 cells"),
     ],
 )
@@ -197,6 +208,14 @@ def test_bad_input_is_named_before_anything_is_done(ablate, scripted, out, argum
     refused = ablate(*arguments, *server.flags)
     assert (refused.code, server.asked, out.exists()) == (2, [], False)
     assert message in refused.err
+
+
+def test_a_second_command_cannot_enter_a_study_that_is_running(ablate, scripted, out):
+    server = scripted()
+    with locked(out):
+        refused = ablate("--grid", "steps=0", *server.flags)
+    assert (refused.code, server.asked, files_in(out)) == (2, [], {})
+    assert "Another command is running" in refused.err
 
 
 def test_a_users_own_table_is_not_overwritten(ablate, scripted, out):

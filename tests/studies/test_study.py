@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from codecot.errors import InputError
+from codecot.reporting.csv_files import cells_csv
 from codecot.reporting.figures import as_data
-from codecot.reporting.table_formats import cells_csv, latex, markdown
+from codecot.reporting.table_formats import latex, markdown
 from codecot.reporting.tables import Table, tables_of
 from codecot.studies.study import read_study
 
@@ -32,13 +33,13 @@ def test_a_cell_that_never_ran_has_no_score(tmp_path):
     study = read_study(folder)
     assert not study.is_complete
     assert tables_of(study)[0].rows[1] == ["steps=1", "not answered"]
-    assert as_data(study, study.plan.experiments[0], {})["cells"][1]["pass@1"] is None
+    assert as_data(study, study.plan.experiments, {})["cells"][1]["pass@1"] is None
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer codecot"),
+        ({"version": 3}, "newer codecot"),
         ({"format": "other"}, "not from a study"),
         ({"task_ids": []}, "damaged .task_ids"),
         ({"experiments": [{"name": "../outside"}]}, "damaged .experiments.0.name"),
@@ -59,6 +60,6 @@ def test_names_stay_text_in_every_format():
         r"\textbackslash{}x1b{[}2J z & 1 \\"
     ) in latex([table])
     study = read_study(SAVED)
-    cell = as_data(study, study.plan.experiments[0], {})["cells"][0] | {"model": AWKWARD}
+    cell = as_data(study, study.plan.experiments, {})["cells"][0] | {"model": AWKWARD}
     (row,) = csv.DictReader(cells_csv([cell]).splitlines())
     assert (row["model"], row["pass@1"], row["dollars"]) == ("'=a_b|$\\frac$ <b>[x](y) --50% \\x1b[2J z", "0.5", "")

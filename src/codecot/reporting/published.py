@@ -1,5 +1,8 @@
 """The figures of Huang et al., "CodeCoT and Beyond" (2023), in percent. They are quoted, never measured here."""
 
+from codecot.studies.experiments import INLINE, Experiment
+from codecot.studies.study import StudyPlan
+
 SOURCE = 'Huang et al., "CodeCoT and Beyond: Learning to Program and Test like a Developer" (2023)'
 TASKS = 164
 
@@ -35,3 +38,37 @@ PUBLISHED: dict[str, dict[tuple[str, int], tuple[float, ...]]] = {
         ("palm-2-codechat-bison", 1): (41.46, 41.46, 43.29, 41.46),
     },
 }
+
+
+def published_for(experiment: Experiment) -> dict[tuple[str, int], tuple[float, ...]]:
+    return PUBLISHED.get(experiment.name.removesuffix(INLINE), {})
+
+
+def has_the_papers_tasks(plan: StudyPlan) -> bool:
+    return plan.dataset == "humaneval" and len(plan.task_ids) == TASKS
+
+
+def is_comparable(plan: StudyPlan, published_model: str) -> bool:
+    """Whether the study ran that very model on the paper's tasks."""
+    names = (model.name.partition("@")[0].rpartition("/")[2].lower() for model in plan.models)
+    return has_the_papers_tasks(plan) and published_model.lower() in names
+
+
+def how_tests_were_written(experiment: Experiment) -> str:
+    if experiment.name.endswith(INLINE):
+        return "Our model wrote its tests in the same reply as its code, as the paper's did."
+    return (
+        "Our TestWriter sees only the task. The paper's model wrote its tests in the same reply as its code, "
+        "as ours does with --inline-tests."
+    )
+
+
+def notes_on(plan: StudyPlan) -> list[str]:
+    """What must stand beside published rows."""
+    notes = [f"Published rows were not measured here. They are from {SOURCE}, which gives no temperature or interval."]
+    if not has_the_papers_tasks(plan):
+        notes.append(
+            f"Ours is not the whole of HumanEval. The published figures are on its {TASKS} tasks, "
+            "and so cannot be compared with ours."
+        )
+    return notes

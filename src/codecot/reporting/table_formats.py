@@ -1,13 +1,10 @@
-"""Tables as Markdown, LaTeX and CSV. Names come from users and servers, so each format escapes them."""
+"""Tables as Markdown and LaTeX. Names come from users and servers, so each format escapes them."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
+from codecot.columns import one_line, padded
 from codecot.reporting.tables import Table
-from codecot.terminal import printable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -25,26 +22,22 @@ _LATEX = {
 _MARKDOWN = re.compile(r"[\\`*_|&~$]|<(?!\d)|\](?=[(\[:])")
 
 
-def markdown(tables: Sequence[Table]) -> str:
-    """Columns are padded, so that it reads as well in a terminal."""
-    return "\n".join(map(_markdown_table, tables))
+def markdown(tables: Sequence[Table], lead: str = "") -> str:
+    """`lead` is a paragraph to put first. Columns are padded, so that the file reads as well as plain text."""
+    return "\n".join([*([f"{_markdown_text(lead)}\n"] if lead else []), *map(_markdown_table, tables)])
 
 
 def _markdown_table(table: Table) -> str:
-    rows = [[_markdown_text(text) for text in row] for row in [table.header, *table.rows]]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rule = ["-" * width if n < table.names else "-" * (width - 1) + ":" for n, width in enumerate(widths)]
-    lines = [
-        " | ".join(text.ljust(widths[n]) if n < table.names else text.rjust(widths[n]) for n, text in enumerate(row))
-        for row in [rows[0], rule, *rows[1:]]
-    ]
-    grid = "\n".join(f"| {line} |" for line in lines)
+    texts = [[_markdown_text(text) for text in row] for row in [table.header, *table.rows]]
+    narrowest, header, *rows = padded([["---"] * len(table.header), *texts], table.names)
+    rule = ["-" * len(cell) if n < table.names else "-" * (len(cell) - 1) + ":" for n, cell in enumerate(narrowest)]
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
     notes = "\n".join(f"- {_markdown_text(note)}" for note in table.notes)
     return "\n\n".join(filter(None, [f"## {_markdown_text(table.title)}", grid, notes])) + "\n"
 
 
 def _markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _one_line(text))
+    return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
 
 
 def latex(tables: Sequence[Table]) -> str:
@@ -70,36 +63,5 @@ def _latex_table(table: Table) -> str:
 
 
 def _latex_text(text: str) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in _one_line(text))
+    escaped = "".join(_LATEX.get(character, character) for character in one_line(text))
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
-
-
-def cells_csv(cells: Sequence[dict[str, Any]]) -> str:
-    """One row for each of the `cells` of `figures.as_data`, with numbers as numbers. Unknown ones are empty."""
-    rows = [_flat(cell) for cell in cells]
-    stream = io.StringIO()
-    writer = csv.DictWriter(stream, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: _csv_value(value) for name, value in row.items()} for row in rows)
-    return stream.getvalue()
-
-
-def _flat(cell: dict[str, Any]) -> dict[str, Any]:
-    row = {name: cell[name] for name in ("model", "cell")} | cell["recipe"]
-    row |= {name: cell[name] for name in ("temperature", "tasks", "samples", "passed", "missing")}
-    for metric, bounds in cell["intervals"].items():
-        low, high = bounds or (None, None)
-        row |= {metric: cell[metric], f"{metric}_low": low, f"{metric}_high": high}
-    cost = cell["cost"] or {}
-    return dict(row, **{name: cost.get(name) for name in ("requests", "prompt_tokens", "completion_tokens", "dollars")})
-
-
-def _csv_value(value: Any) -> Any:
-    if not isinstance(value, str):
-        return round(value, 6) if isinstance(value, float) else value
-    text = _one_line(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text  # a spreadsheet would run it as a formula
-
-
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())

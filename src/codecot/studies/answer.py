@@ -7,7 +7,7 @@ from typing import Any
 from codecot.exchange import Cost
 from codecot.recipe import STRATEGIES
 from codecot.studies.comparison import SIGNIFICANCE, Comparison, compare
-from codecot.studies.names import NamedRun
+from codecot.studies.names import NamedRun, pool_seeds
 from codecot.studies.results import Run
 from codecot.studies.statistics import p_in_words
 from codecot.wording import counted
@@ -97,7 +97,7 @@ def find_answer(runs: Sequence[NamedRun], best: NamedRun | None = None) -> Answe
 
     The best run has the highest pass@1, and the cheaper wins a tie. A search passes its own winner as `best`.
     """
-    answered = [named for named in runs if named.run.results]
+    answered = [named for named in pool_seeds(runs) if named.run.results]
     if not answered:
         return None
     rivals = [named for named in answered if named.run.is_complete] or answered
@@ -115,13 +115,15 @@ def baseline_of(named: NamedRun, runs: Sequence[NamedRun]) -> NamedRun:
 
     def unlikeness(other: NamedRun) -> tuple[bool, ...]:
         theirs = other.run.settings
-        return theirs.model != own.model, not is_plain(other.run), theirs.samples != own.samples
+        is_standard = all(getattr(theirs.recipe, knob) == value for knob, value in STRATEGIES["standard"])
+        return theirs.model != own.model, not is_plain(other.run), not is_standard, theirs.samples != own.samples
 
     return min(runs, key=unlikeness)
 
 
 def is_plain(run: Run) -> bool:
-    return run.settings.recipe == STRATEGIES["standard"]
+    """Whether the run asked once, for code alone. Tuned prompts or a workflow may make `standard` something else."""
+    return run.settings.recipe == STRATEGIES["standard"] and not (run.settings.prompts or run.settings.workflow)
 
 
 def ran_examples(run: Run) -> bool:
@@ -151,7 +153,7 @@ def _figures(named: NamedRun) -> dict[str, Any]:
     return {
         "name": named.name,
         "model": named.run.settings.model.name,
-        "recipe": named.run.settings.recipe.model_dump(),
+        "recipe": dict(named.run.settings.recipe),
         "pass@1": named.run.pass_at(),
         "tokens_a_task": tokens,
         "dollars_a_task": dollars,

@@ -129,7 +129,8 @@ def audit_tasks(run: Run, dataset: Dataset, executor: Executor | None = None) ->
         raise InputError(f"{dataset.name} is not the data set that was run: its hash differs. Name it with --dataset.")
     problems, tasks = {problem.task.task_id: problem for problem in dataset.problems}, run.by_task()
     with ThreadPoolExecutor(usable_cpus()) as local:
-        audits = (executor or local).map(_audit_task, [problems[task_id] for task_id in tasks], tasks.values())
+        audit_task = functools.partial(_audit_task, inline=run.settings.recipe.draft_writes_tests)
+        audits = (executor or local).map(audit_task, [problems[task_id] for task_id in tasks], tasks.values())
         return dict(zip(tasks, audits, strict=True))
 
 
@@ -157,10 +158,10 @@ def sum_up(audits: Iterable[TaskAudit]) -> Audit:
     )
 
 
-def _audit_task(problem: Problem, results: Sequence[TaskResult]) -> TaskAudit:
+def _audit_task(problem: Problem, results: Sequence[TaskResult], *, inline: bool) -> TaskAudit:
     task_id, environment = problem.task.task_id, Environment(problem.task)
     sources = tuple(dict.fromkeys(case.source for result in results for case in result.solution.tests))
-    written = [(result, tests) for result in results if (tests := _generated(result.solution, environment))]
+    written = [(result, tests) for result in results if (tests := _generated(result.solution, environment, inline))]
     statuses = {}
     if sources and (own := grade_canonical(problem)):
         if not own.passed:
@@ -176,12 +177,12 @@ def _audit_task(problem: Problem, results: Sequence[TaskResult]) -> TaskAudit:
     )
 
 
-def _generated(solution: Solution, environment: Environment) -> dict[int, str]:
+def _generated(solution: Solution, environment: Environment, inline: bool) -> dict[int, str]:
     """The tests that the model wrote, by their place in the solution's.
 
     A run that executes the examples records a test that restates one as that example, so the reply is read again.
     """
-    replies = [exchange for exchange in solution.exchanges if exchange.purpose == "tests"]
+    replies = solution.exchanges[:1] if inline else [each for each in solution.exchanges if each.purpose == "tests"]
     written = {case.source for each in replies for case in environment.read_tests(each.reply, each.cut_off)}
     return {
         n: case.source for n, case in enumerate(solution.tests) if case.origin == "generated" or case.source in written
@@ -191,7 +192,8 @@ def _generated(solution: Solution, environment: Environment) -> dict[int, str]:
 @functools.lru_cache(maxsize=4096)  # the runs of a study share their tests
 def _try_on_canonical(problem: Problem, sources: tuple[str, ...]) -> list[str]:
     program = problem.task.prompt + (problem.canonical or "")
-    (run,) = shared_sandbox().run_cases([program], sources, watch=problem.task.entry_point, limits=CASE_LIMITS)
+    sandbox = shared_sandbox(problem.task.python)
+    (run,) = sandbox.run_cases([program], sources, watch=problem.task.entry_point, limits=CASE_LIMITS)
     return [result.status for result in run.results]
 
 

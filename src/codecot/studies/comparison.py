@@ -78,7 +78,7 @@ class Comparison(Record):
         change = self.cost_change
         return fields | {"within_noise": self.within_noise, "cost_change": change and change.model_dump()}
 
-    def in_words(self) -> str:
+    def in_words(self, *, with_cost: bool = True) -> str:
         is_sampled = max(self.before.samples, self.after.samples) > self.tasks
         rose, fell = ("Passed more often", "Passed less often") if is_sampled else ("Fixed", "Broken")
         lines = [
@@ -89,9 +89,13 @@ class Comparison(Record):
             f"{rose}: {_named(self.fixed)}",
             f"{fell}: {_named(self.broken)}",
             self.pairing_in_words(),
-            self.cost_in_words(),
+            self.cost_in_words() if with_cost else "",
         ]
         return "\n".join(line for line in lines if line)
+
+    def in_brief(self) -> str:
+        noise = "within" if self.within_noise else "beyond"
+        return f"{100 * self.difference:+.1f} points, which is {noise} noise ({p_in_words(self.p)})"
 
     def change_in_words(self) -> str:
         low, high = self.interval

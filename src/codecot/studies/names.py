@@ -8,7 +8,7 @@ from typing import Any
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.studies.experiments import Experiment
 from codecot.studies.results import Run, RunSettings
-from codecot.studies.study import Study
+from codecot.studies.study import Study, pooled
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class NamedRun:
     name: str
     run: Run
     labels: tuple[str, ...] = ()
+    seeds: tuple[Run, ...] = ()  # the repeats that `run` was pooled from
 
 
 def recipe_name(recipe: Recipe) -> str:
@@ -35,17 +36,15 @@ def recipe_name(recipe: Recipe) -> str:
 
 
 def name_runs(runs: Sequence[Run], labels: Sequence[Sequence[str]] = ()) -> list[NamedRun]:
-    """Names each run by its recipe, and by whatever else tells it from the others, such as its model.
+    """Names each run by its `.cog` file or its recipe, and by what else tells it from the others, such as its model.
 
     `labels` gives each run's other names, such as its folder. The first one tells runs with equal settings apart.
     """
     labels = labels or [()] * len(runs)
     details = [_details(run.settings) for run in runs]
-    varying = [len(set(column)) > 1 for column in zip(*details, strict=True)]
+    varying = [index for index, column in enumerate(zip(*details, strict=True)) if len(set(column)) > 1]
     names = [
-        ", ".join(
-            [recipe_name(run.settings.recipe), *(d for d, varies in zip(own, varying, strict=True) if varies and d)]
-        )
+        ", ".join(filter(None, [run.settings.cog or recipe_name(run.settings.recipe), *(own[n] for n in varying)]))
         for run, own in zip(runs, details, strict=True)
     ]
     names = _told_apart(names, [own[0] if own else "" for own in labels])
@@ -63,11 +62,25 @@ def study_runs(study: Study, experiments: Sequence[Experiment] | None = None) ->
     for experiment in experiments or study.plan.experiments:
         for cell, run in study.runs_of(experiment):
             folder = study.run_folder(run.settings).name
-            runs[folder] = run
+            runs.setdefault(folder, run)
             parts = [run.settings.model.name] * (len(study.plan.models) > 1)
             parts += [experiment.name] * (len(study.plan.experiments) > 1)
-            labels.setdefault(folder, []).append(", ".join([*parts, cell.label]))
+            labels.setdefault(folder, []).append(", ".join([*parts, experiment.label_of(cell)]))
     return name_runs(list(runs.values()), list(labels.values()))
+
+
+def pool_seeds(runs: Sequence[NamedRun]) -> list[NamedRun]:
+    """Makes one run of those that differ only in their seed, so that no lucky seed is taken for a better recipe."""
+    groups: dict[str, dict[int, NamedRun]] = {}
+    for named in runs:
+        seed = named.run.settings.seed
+        groups.setdefault(named.name.removesuffix(f", seed {seed}"), {})[seed] = named
+    return [_as_one(name, list(group.values())) for name, group in groups.items()]
+
+
+def _as_one(name: str, repeats: list[NamedRun]) -> NamedRun:
+    runs = tuple(named.run for named in repeats)
+    return NamedRun(name, pooled(runs), seeds=runs) if len(runs) > 1 else repeats[0]
 
 
 def _changes(preset: dict[str, Any], knobs: dict[str, Any]) -> list[str]:
@@ -75,7 +88,13 @@ def _changes(preset: dict[str, Any], knobs: dict[str, Any]) -> list[str]:
 
 
 def _details(settings: RunSettings) -> list[str]:
-    return [settings.model.name, f"{settings.samples} samples" * (settings.samples > 1)]
+    return [
+        settings.model.name,
+        settings.workflow.name if settings.workflow else "",
+        "tuned prompts" if settings.prompts and not settings.cog else "",
+        f"{settings.samples} samples" if settings.samples > 1 else "",
+        f"seed {settings.seed}",
+    ]
 
 
 def _told_apart(names: list[str], marks: list[str]) -> list[str]:

@@ -1,24 +1,51 @@
-"""Runs a study's cells, audits them, and writes each experiment's files."""
+"""Runs a study's cells, and judges them afterwards."""
 
 import contextlib
-import json
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from codecot.errors import CodeCoTError
+from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.problem import Problem
 from codecot.models.model import Model
-from codecot.reporting.figures import as_data
-from codecot.reporting.table_formats import cells_csv, latex, markdown
-from codecot.reporting.tables import audit_table, experiment_tables
-from codecot.storage.files import write_atomically
+from codecot.pipeline.workflow import Variant
 from codecot.studies.audit import Audit, audit
+from codecot.studies.breakdowns import difficulties_of
 from codecot.studies.experiments import Experiment
+from codecot.studies.plus import grade_plus
 from codecot.studies.results import Run, RunSettings, TaskResult
 from codecot.studies.run_folder import check_folder, run_into
 from codecot.studies.runner import Runner, require_complete
-from codecot.studies.study import Study, write_plan
+from codecot.studies.study import Study, StudyPlan, write_plan
 
 Progress = Callable[[str, int, Model], contextlib.AbstractContextManager[Callable[[TaskResult], None]]]
+
+
+def plan_study(
+    runners: Sequence[Runner],
+    experiments: Sequence[Experiment],
+    variants: Sequence[Variant],
+    problems: Sequence[Problem],
+    left_out: Mapping[str, str],
+) -> StudyPlan:
+    """Builds each cell's program first, so that one which cannot run is refused before anything is spent."""
+    checked = [runner.settings(variant, problems) for runner in runners for variant in variants]
+    for runner, experiment in itertools.product(runners, experiments):
+        for cell in experiment.cells if experiment.samples > 1 else ():
+            runner.settings(cell.recipe, problems, experiment.samples, cell.prompts)  # they must be able to differ
+    shared = checked[0]
+    return StudyPlan(
+        models=[runner.model.source for runner in runners],
+        dataset=shared.dataset,
+        dataset_sha256=shared.dataset_sha256,
+        dataset_options=shared.dataset_options,
+        experiments=list(experiments),
+        task_ids=shared.task_ids,
+        workflow=shared.workflow,
+        strong_model=next((settings.strong_model for settings in checked if settings.strong_model), None),
+        difficulties=difficulties_of(runners[0].dataset, shared.task_ids),
+        left_out=dict(left_out),
+    )
 
 
 def planned_runs(study: Study, experiments: Sequence[Experiment], model: Model) -> list[RunSettings]:
@@ -46,6 +73,8 @@ def run_study(
             for settings in planned:
                 folder = study.run_folder(settings)
                 run = study.runs[folder.name] = run_into(folder, runner, settings, advance)
+                if folder.name in study.plus and not study.plus[folder.name].covers(run):
+                    del study.plus[folder.name]
                 runs.append(run)
                 if run.stopped_by:
                     return runs
@@ -55,33 +84,17 @@ def run_study(
 def audit_study(study: Study, experiments: Sequence[Experiment], runner: Runner) -> dict[str, Audit]:
     """By folder name, for the runs in which the model wrote tests."""
     runs = {study.plan.run_name(run.settings): run for each in experiments for _, run in study.runs_of(each)}
-    return {name: audit(run, runner.dataset, runner.executor) for name, run in runs.items() if _wrote_tests(run)}
+    return {name: audit(run, runner.dataset, runner.executor) for name, run in runs.items() if _writes_tests(run)}
 
 
-def _wrote_tests(run: Run) -> bool:
-    return any(exchange.purpose == "tests" for result in run.results for exchange in result.solution.exchanges)
+def _writes_tests(run: Run) -> bool:
+    return run.settings.recipe.writes_tests and bool(run.results)
 
 
-def write_experiment(study: Study, experiment: Experiment, audits: Mapping[str, Audit]) -> tuple[str, dict[str, Any]]:
-    """Returns its Markdown and its data."""
-    from codecot.reporting.plots import cost_plot, png, steps_plot  # a dry run needs no matplotlib
-
-    tables = experiment_tables(study, experiment)
-    if audited := audit_table(study, experiment, audits):
-        tables.append(audited)
-    text, data = markdown(tables), as_data(study, experiment, audits)
-    files: dict[str, str | bytes] = {
-        ".md": text,
-        ".tex": latex(tables),
-        ".csv": cells_csv(data["cells"]),
-        ".json": json.dumps(data, indent=2) + "\n",
-    }
-    runs = [run for _, run in study.runs_of(experiment)]
-    plots = {"-steps.png": steps_plot(runs), "-cost.png": cost_plot(runs)}
-    files |= {ending: png(figure) for ending, figure in plots.items() if figure}
-    for ending, content in files.items():
-        write_atomically(study.folder / f"{experiment.name}{ending}", content)
-    return text, data
+def grade_study_on_plus(study: Study, experiments: Sequence[Experiment], plus: Dataset, runner: Runner) -> None:
+    """Fills in `study.plus`."""
+    runs = {study.run_folder(r.settings): r for each in experiments for _, r in study.runs_of(each) if r.results}
+    study.plus |= {folder.name: grades for folder, grades in grade_plus(runs, plus, runner.executor).items()}
 
 
 def require_all_complete(study: Study, experiments: Sequence[Experiment], runs: Sequence[Run]) -> None:

@@ -1,0 +1,74 @@
+"""The names of runs, and the answer that is told with them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from codecot.recipe import STRATEGIES, Recipe, StoredRecipe
+from codecot.studies.answer import find_answer
+from codecot.studies.names import name_runs, recipe_name, study_runs
+from codecot.studies.study import read_study
+
+STUDY = read_study(Path(__file__).parents[1] / "fixtures" / "study-v1")
+
+
+def run_with(recipe, passes, tasks=20, **settings):
+    """A run that passes its first tasks, and whose every answer costs the same."""
+    model = next(iter(STUDY.runs.values()))
+    ids = [f"Toy/{number}" for number in range(tasks)]
+    results = [
+        model.results[0].model_copy(update={"task_id": task_id, "status": "passed" if number < passes else "failed"})
+        for number, task_id in enumerate(ids)
+    ]
+    changes = {"recipe": recipe, "task_ids": ids, **settings}
+    return replace(model, settings=model.settings.model_copy(update=changes), results=results)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name"),
+    [
+        *((recipe, name) for name, recipe in STRATEGIES.items()),
+        (Recipe(steps=3), "self-exam steps=3"),
+        (Recipe(cot=False), "self-exam cot=off"),
+        (Recipe(steps=0, shots=2), "vanilla shots=2"),
+        (STRATEGIES["retry"].changed(ensemble=12, temperature=1.0), "retry ensemble=12 temperature=1.0"),
+        (StoredRecipe(plan="short"), "self-exam plan=short"),
+    ],
+)
+def test_a_recipe_goes_by_the_nearest_strategy(recipe, name):
+    assert recipe_name(recipe) == name
+
+
+def test_runs_are_told_apart_by_what_differs():
+    runs = [run_with(Recipe(), 1), run_with(Recipe(), 1), run_with(Recipe(), 1, samples=3, cog="best.cog")]
+    names = [named.name for named in name_runs(runs, [["a"], ["b"], ["c"]])]
+    assert names == ["self-exam (a)", "self-exam (b)", "best.cog, 3 samples"]
+
+
+def test_a_shared_run_keeps_every_label():
+    (grid,) = STUDY.plan.experiments
+    plan = STUDY.plan.model_copy(update={"experiments": [grid, grid.model_copy(update={"name": "again"})]})
+    first, _ = study_runs(replace(STUDY, plan=plan))
+    assert (first.name, first.labels) == ("vanilla", ("grid-steps, steps=0", "again, steps=0"))
+
+
+def test_the_plain_prompt_is_the_baseline_and_an_incomplete_run_does_not_win():
+    partial = run_with(Recipe(steps=2), 20)
+    runs = [run_with(Recipe(), 14), run_with(STRATEGIES["standard"], 4), replace(partial, results=partial.results[:2])]
+    answer = find_answer(name_runs(runs))
+    assert (answer.best.name, answer.baseline.name, answer.caveats) == ("self-exam", "standard", [])
+    assert answer.gain.endswith(
+        "50.0 points more than the plain prompt (standard) at 20.0%, and beyond noise (p = 0.002)."
+    )
+
+
+def test_a_narrow_win_among_many_runs_is_called_possible_luck():
+    runs = [run_with(Recipe(steps=steps), passes) for steps, passes in enumerate([4, 10, 5])]
+    assert find_answer(name_runs(runs[:2])).caveats == []
+    assert "As the best of 3 runs it may still be luck" in find_answer(name_runs(runs)).in_words()
+
+
+def test_a_baseline_that_nothing_beats_is_the_answer():
+    answer = find_answer(name_runs([run_with(STRATEGIES["standard"], 4), run_with(Recipe(), 3)]))
+    assert answer.headline == "Nothing beat the plain prompt (standard), which passed 4 of 20 tasks (20.0%)."
