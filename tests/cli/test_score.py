@@ -143,3 +143,57 @@ def test_verdicts_equal_human_evals(cli, save, outside_data, name):
     path = save(*rows)
     assert cli("score", path, "--out", path).code == 0
     assert [row["passed"] for row in rows_of(path)] == [row["official"] == "pass" for row in rows]
+
+
+def test_chat_in_a_field_for_code_gets_a_hint(cli, save):
+    chat = "Sure:\n```python\ndef add(x, y):\n    return x + y\n```"
+    in_a_string = {**RIGHT, "completion": '    "```"\n    return x + y\n'}
+    result = cli("score", save({**RIGHT, "completion": chat}, {"task_id": 53, "solution": chat}, in_a_string), "--json")
+    assert (json.loads(result.out)["passed"], json.loads(result.out)["fenced"]) == (1, 2)
+    assert result.err.count('Call the field "reply"') == 2
+
+
+@pytest.mark.parametrize(("completion", "graded"), [("", "solution"), (WRONG["completion"], "completion")])
+def test_of_two_fields_the_graded_one_is_named(cli, save, completion, graded):
+    path = save({**RIGHT, "completion": completion, "solution": "add = int.__add__"})
+    assert f'Graded "{graded}" in 1 row' in cli("score", path, "--out", path).err
+    assert [(row["graded_field"], row["passed"]) for row in rows_of(path)] == [(graded, graded == "solution")]
+
+
+def test_a_task_that_an_empty_answer_passes_is_named(cli, save):
+    task = {"prompt": "def f():\n", "entry_point": "f", "canonical_solution": "    return 1"}
+    tests = {"strict": "assert f() == 1", "lax": "assert f() != 2"}
+    tasks = save(*({**task, "task_id": name, "test": test} for name, test in tests.items()))
+    assert json.loads(cli("score", "--canonical", "--dataset", tasks, "--json").out)["weak_tasks"] == ["lax"]
+    assert "Weak task: an empty answer passes lax" in cli("score", "--canonical", "--dataset", tasks).out
+
+
+def test_base_and_plus_stand_side_by_side(cli, save):
+    harder = {"task_id": 53, "prompt": "def add(x, y):\n", "entry_point": "add", "test": "assert add(-1, 0) == -1"}
+    plus = save({**harder, "task_id": "HumanEval/53"}, name="plus.jsonl")
+    path = save(RIGHT, LENGTH, {**RIGHT, "completion": "    return abs(x + y)\n"})
+    result = cli("score", path, "--plus-dataset", plus, "--out", path)
+    assert "100.00%" in result.out.splitlines()[1] and " 50.00%" in result.out.splitlines()[1]
+    assert [row["plus"] and row["plus"]["passed"] for row in rows_of(path)] == [True, None, False]
+    assert "--plus is for humaneval and mbpp" in cli("score", save(RIGHT), "--dataset", plus, "--plus").err
+
+
+def test_a_task_whose_library_is_missing_is_left_out_and_named(cli, save):
+    test = (
+        "import unittest\nclass TestCases(unittest.TestCase):\n    def test(self):\n        assert task_func() == 1\n"
+    )
+    task = {"entry_point": "task_func", "canonical_solution": "    return 1\n", "test": test}
+    prompts = {"Big/0": "def task_func():\n", "Big/1": "import absent_library\ndef task_func():\n"}
+    tasks = save(*({**task, "task_id": name, "complete_prompt": text} for name, text in prompts.items()), name="tasks")
+    path = save(*({"task_id": name, "completion": "    return 1\n"} for name in prompts))
+    summary = json.loads(cli("score", path, "--dataset", tasks, "--json", "--out", path).out)
+    assert (summary["samples"], summary["pass@1"], list(summary["left_out"])) == (1, 1, ["Big/1"])
+    assert "absent_library" in summary["left_out"]["Big/1"]
+    assert [(row["status"], row["passed"]) for row in rows_of(path)] == [("passed", True), ("left_out", None)]
+    assert cli("compare", path, path).code == 0
+
+
+@pytest.mark.parametrize("name", ["replies", "misread-replies"])
+def test_each_shape_of_reply_gets_its_verdict(cli, outside_data, tmp_path, name):
+    assert cli("score", outside_data.parent / "cases" / f"{name}.jsonl", "--out", tmp_path / "out").code == 0
+    assert [row["case"] for row in rows_of(tmp_path / "out") if row["status"] != row["expected"]] == []

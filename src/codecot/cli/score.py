@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import json
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -11,71 +12,108 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from codecot.cli.cluster import Scheduler, cluster
+from codecot.cli.groups import with_groups
+from codecot.cli.task_options import DatasetOptions
 from codecot.errors import InputError
-from codecot.sandbox import usable_cpus
+from codecot.sandbox import close_shared_sandboxes, usable_cpus
 from codecot.storage.files import replacing
 from codecot.terminal import printable
 
 if TYPE_CHECKING:
-    from codecot.evaluation.samples import Samples
-    from codecot.evaluation.scoring import Score
+    from codecot.evaluation.datasets import Dataset
+
+log = logging.getLogger(__name__)
 
 _LONGEST_TIMEOUT = 86_400
 
 
+@with_groups
 def score(
+    tasks: DatasetOptions,
     file: Annotated[
         Path | None,
-        typer.Argument(help="JSON Lines of task_id with a completion, a solution or a raw reply.", metavar="FILE"),
+        typer.Argument(
+            help="Rows of task_id with a completion, solution or reply; or another harness's output.", metavar="FILE"
+        ),
     ] = None,
-    dataset: Annotated[
-        str, typer.Option(envvar="CODECOT_DATASET", help="humaneval, humaneval+, mbpp, mbpp+, hf:ID or a file.")
-    ] = "humaneval",
     k: Annotated[
         list[str] | None,
         typer.Option("--k", help="Report pass@K, as in --k 1,10. By default 1, 5, 10 and 100, as samples allow."),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write every row here, with its verdict.")] = None,
     canonical: Annotated[
-        bool, typer.Option("--canonical", help="Check the data set: grade its own solutions instead of a file.")
+        bool, typer.Option("--canonical", help="Check the data set: grade its own solutions and an empty answer.")
     ] = False,
+    plus: Annotated[bool, typer.Option("--plus", help="Also grade by HumanEval+ or MBPP+, side by side.")] = False,
+    plus_dataset: Annotated[
+        str | None, typer.Option(help="The data set with the other tests, for --plus.", metavar="DATASET")
+    ] = None,
     timeout: Annotated[
-        float | None, typer.Option(help="CPU seconds for each sample. By default 3, and more for slow tests.")
+        float | None,
+        typer.Option(help="CPU seconds for each sample. By default 3, and more where the data set needs it."),
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Samples graded at once. By default one a core.")] = None,
     scheduler: Scheduler = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Grade samples by the hidden tests, in a sandbox, and report pass@k."""
-    from codecot.evaluation.datasets import load_dataset
     from codecot.evaluation.samples import Samples
-    from codecot.evaluation.scoring import result_lines, score_samples
+    from codecot.evaluation.score_summary import advice_on, in_words, summarise
+    from codecot.evaluation.scoring import result_lines, score_samples, weak_tasks
 
     if canonical == (file is not None):
         raise InputError("Give either a file of samples, or --canonical to check the data set's own solutions.")
     if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout:g}.")
-    if out is not None and out.exists() and Path(dataset).exists() and out.samefile(dataset):
-        raise InputError(f"--out would overwrite the data set, {dataset}. Choose another file.")
+    if out is not None and out.exists() and Path(tasks.name).exists() and out.samefile(tasks.name):
+        raise InputError(f"--out would overwrite the data set, {tasks.name}. Choose another file.")
+    if out and file and out.resolve() == file.resolve() and out.suffix.lower() in (".csv", ".tsv", ".parquet", ".eval"):
+        raise InputError(f"--out writes JSON Lines, and would overwrite {file}. Choose another file.")
     ks = _read_ks(k or [])
 
-    with Samples(load_dataset(dataset)) as samples, contextlib.ExitStack() as stack:
-        if file is None:
-            samples.add_canonical_solutions()
-        else:
+    dataset = tasks.load_dataset()
+    with contextlib.ExitStack() as stack:
+        samples = stack.enter_context(Samples(dataset))
+        if file is not None:
             samples.add_file(file)
+        elif any(problem.canonical is not None for problem in dataset.problems):
+            samples.add_canonical_solutions()
+        plus_samples = stack.enter_context(Samples(_plus_of(dataset, plus_dataset))) if plus or plus_dataset else None
+        if plus_samples:
+            plus_samples.add_programs_of(samples)
         # Opened first, so that a path that cannot be written is refused before the work.
         results: Any = stack.enter_context(replacing(out)) if out else None
         if out and out.suffix == ".gz":
             results = stack.enter_context(gzip.GzipFile("", "wb", fileobj=results, mtime=0))
         remote = stack.enter_context(cluster(scheduler))
         workers = workers or (remote.slots if remote else usable_cpus())
-        with contextlib.nullcontext(remote) if remote else _local_executor(workers) as executor:
-            result = score_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
+        executor = remote or stack.enter_context(_local_executor(workers))
+
+        weak = weak_tasks(samples, executor, workers=workers) if canonical else []
+        if not samples.problems:
+            named = f"An empty answer passes {', '.join(weak)}" if weak else "An empty answer passes none of them"
+            raise InputError(f'{dataset.name} has no solutions to check. {named}. Add a "canonical_solution" to each.')
+        result = score_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
+        summary = summarise(samples, result) | ({"weak_tasks": weak} if canonical else {})
+        plus_result = None
+        if plus_samples:
+            plus_result = score_samples(
+                plus_samples, executor, workers=workers, ks=list(result.pass_at), timeout=timeout
+            )
+            summary["plus"] = summarise(plus_samples, plus_result)
         if results is not None:
-            results.writelines(result_lines(samples, result))
-    summary = _summary(samples, result)
-    print(json.dumps(summary, indent=2) if as_json else printable("\n".join(_in_words(summary))))
+            results.writelines(result_lines(samples, result, plus_result))
+    for advice in advice_on(samples):
+        log.warning("%s", advice)
+    print(json.dumps(summary, indent=2) if as_json else printable("\n".join(in_words(summary))))
+
+
+def _plus_of(dataset: "Dataset", name: str | None) -> "Dataset":
+    from codecot.evaluation.datasets import counterpart, load_dataset
+
+    if name is None and not (name := counterpart(dataset.name) or "").endswith("+"):
+        raise InputError(f"--plus is for humaneval and mbpp. For {dataset.name}, name the tests with --plus-dataset.")
+    return load_dataset(name, python=dataset.options.get("python"))
 
 
 def _read_ks(options: list[str]) -> list[int]:
@@ -88,42 +126,10 @@ def _read_ks(options: list[str]) -> list[int]:
 @contextlib.contextmanager
 def _local_executor(workers: int) -> Iterator[Executor]:
     """Threads suffice, as each only waits for a sandbox process."""
-    from codecot.sandbox import shared_sandbox
-
     with ThreadPoolExecutor(workers) as executor:
         try:
             yield executor
         except BaseException:
             executor.shutdown(wait=False, cancel_futures=True)
-            shared_sandbox().close()  # or Ctrl-C would wait for the batches under way
+            close_shared_sandboxes()  # or Ctrl-C would wait for the batches under way
             raise
-
-
-def _summary(samples: "Samples", result: "Score") -> dict[str, Any]:
-    return {
-        "dataset": samples.dataset.name,
-        "dataset_tasks": len(samples.dataset.problems),
-        "tasks": len(samples.problems),
-        "samples": len(result.grades),
-        **{status: result.count(status) for status in ("passed", "failed", "timeout")},
-        **{f"pass@{k}": value for k, value in result.pass_at.items()},
-        "intervals": {f"pass@{k}": bounds for k, bounds in result.intervals.items()},
-        "cut_off": samples.cut_off,
-        "without_code": samples.without_code,
-        "broken_tasks": result.broken_tasks,
-    }
-
-
-def _in_words(summary: dict[str, Any]) -> Iterator[str]:
-    for name, (low, high) in summary["intervals"].items():
-        yield f"{name:<9}{summary[name]:7.2%} (95% interval {100 * low:.1f} to {100 * high:.1f})"
-    yield "Samples: {samples:,} ({passed:,} passed, {failed:,} failed, {timeout:,} timed out)".format_map(summary)
-    partial = "; pass@k covers only these" if summary["tasks"] < summary["dataset_tasks"] else ""
-    yield "Tasks: {tasks:,} of {dataset_tasks:,} in {dataset}".format_map(summary) + partial
-    if summary["cut_off"]:
-        yield f"Replies cut off, as by a token limit: {summary['cut_off']:,} (graded as they are)"
-    if summary["without_code"]:
-        yield f"Replies without code: {summary['without_code']:,}"
-    for task_id, message in summary["broken_tasks"].items():
-        reason = message.partition("\n")[0]
-        yield f"Broken task, still counted: {task_id} fails its own solution ({reason})"

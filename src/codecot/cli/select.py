@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from codecot.cli.groups import with_groups
+from codecot.cli.task_options import DatasetOptions
 from codecot.errors import InputError
 from codecot.sandbox import usable_cpus
 from codecot.storage.files import replacing
@@ -16,13 +18,14 @@ from codecot.terminal import printable
 log = logging.getLogger(__name__)
 
 
+@with_groups
 def select(
-    pool: Annotated[Path, typer.Argument(help="JSON Lines; each row has task_id, candidates and tests.")],
+    tasks: DatasetOptions,
+    pool: Annotated[Path, typer.Argument(help="A file in which each row has task_id, candidates and tests.")],
     out: Annotated[Path, typer.Option(help="Where to write the chosen samples, in human-eval's format.")],
-    examples: Annotated[bool, typer.Option(help="Also run the examples in each task's docstring.")] = False,
-    dataset: Annotated[
-        str, typer.Option(envvar="CODECOT_DATASET", help="A name, hf:ID or a file in HumanEval's format.")
-    ] = "humaneval",
+    examples: Annotated[
+        bool, typer.Option(help="Also run each task's own examples, or a contest's public cases.")
+    ] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Tasks at a time.", show_default="one a core")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
@@ -32,10 +35,9 @@ def select(
     from rich.console import Console
     from rich.progress import track
 
-    from codecot.evaluation.datasets import load_dataset
     from codecot.studies.pools import read_pools, select_from
 
-    pools = read_pools(pool, load_dataset(dataset))
+    pools = read_pools(pool, tasks.load_dataset())
     if out.is_file() and out.samefile(pool):
         raise InputError(f"--out {out} is the pool itself. Name another file.")
     console = Console(stderr=True)
@@ -59,7 +61,8 @@ def select(
         "used_examples": any(row["used_examples"] for row in rows),
     }
     if summary["tasks_without_tests"]:
-        log.warning("No usable tests for %d of %d tasks.", summary["tasks_without_tests"], len(rows))
+        advice = "" if examples else " --examples adds those that the tasks give."
+        log.warning("No usable tests for %d of %d tasks.%s", summary["tasks_without_tests"], len(rows), advice)
     if as_json:
         print(json.dumps(summary))
         return

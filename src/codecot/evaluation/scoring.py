@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from codecot.errors import InputError
-from codecot.evaluation.grader import Grade, grade_canonical, grade_programs
+from codecot.evaluation.grader import Grade, grade_canonical, grade_programs, passes_empty
 from codecot.evaluation.intervals import interval
 from codecot.evaluation.pass_at_k import pass_at_k
-from codecot.evaluation.samples import Samples
+from codecot.evaluation.samples import Samples, graded_field
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,14 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Score:
-    grades: list[Grade]  # one a row, in order
+    grades: list[Grade | None]  # one a row, in order; None if its task is left out
     pass_at: dict[int, float]  # the mean over the tasks that have samples
     intervals: dict[int, tuple[float, float]]  # of each pass@k, at 95%
     broken_tasks: dict[str, str]  # those whose own solution fails, and how
+    by_task: dict[str, float]  # each task's pass@1
 
     def count(self, status: str) -> int:
-        return sum(grade.status == status for grade in self.grades)
+        return sum(grade is not None and grade.status == status for grade in self.grades)
 
 
 def score_samples(
@@ -58,16 +59,43 @@ def score_samples(
     calls = ((task_id, (samples.problems[task_id],)) for task_id in unsolved)
     own = dict(_as_finished(executor, grade_canonical, calls, workers))
     broken = {task_id: own[task_id].message for task_id in unsolved if own[task_id] and not own[task_id].passed}
-    return Score([by_number[number] for number in samples.number_by_row], pass_at, intervals, broken)
+    grades = [by_number.get(number) for number in samples.number_by_row]
+    return Score(grades, pass_at, intervals, broken, dict(zip(passed, scores[1], strict=True)))
 
 
-def result_lines(samples: Samples, score: Score) -> Iterator[bytes]:
+def weak_tasks(samples: Samples, executor: Executor, *, workers: int) -> list[str]:
+    """The tasks of the data set that an empty answer passes, in its order."""
+    problems = {p.task.task_id: p for p in samples.dataset.problems if p.task.task_id not in samples.left_out}
+    calls = ((task_id, (problem,)) for task_id, problem in problems.items())
+    verdicts = dict(_as_finished(executor, passes_empty, calls, workers))
+    return [task_id for task_id in problems if verdicts[task_id]]
+
+
+def by_difficulty(samples: Samples, score: Score) -> dict[str, list[float]]:
+    """The pass@1 of the tasks of each difficulty, easiest first. Empty if the data set names none."""
+    levels: dict[str, list[float]] = {"easy": [], "medium": [], "hard": []}
+    for task_id, value in score.by_task.items():
+        if difficulty := samples.problems[task_id].difficulty:
+            levels.setdefault(difficulty, []).append(value)
+    return {difficulty: values for difficulty, values in levels.items() if values}
+
+
+def result_lines(samples: Samples, score: Score, plus: Score | None = None) -> Iterator[bytes]:
     """Each row as it came, with its verdict, and with what `codecot compare` needs to pair it with another file's."""
     dataset = samples.dataset
-    for row, grade in zip(samples.rows(), score.grades, strict=True):
-        row.update(passed=grade.passed, status=grade.status, failure=grade.message or None)
-        task_id = samples.problem_of(row).task.task_id
-        row["graded_as"] = {"task_id": task_id, "dataset": dataset.name, "sha256": dataset.sha256}
+    for number, (row, grade) in enumerate(zip(samples.rows(), score.grades, strict=True)):
+        if dataset.is_too_early(row["task_id"]):
+            row.update(passed=None, status="left_out", failure=f"published before {dataset.options['since']}")
+        elif grade is None:
+            row.update(passed=None, status="left_out", failure=samples.left_out[samples.problem_of(row).task.task_id])
+        else:
+            task_id = samples.problem_of(row).task.task_id
+            row.update(passed=grade.passed, status=grade.status, failure=grade.message or None)
+            row["graded_as"] = {"task_id": task_id, "dataset": dataset.name, "sha256": dataset.sha256}
+            row["graded_field"] = graded_field(row)
+        if plus:
+            again = plus.grades[number]
+            row["plus"] = again and {"passed": again.passed, "status": again.status, "failure": again.message or None}
         yield json.dumps(row).encode() + b"\n"
 
 

@@ -1,39 +1,26 @@
-"""Where a data set's rows come from: the human-eval package, the Hugging Face hub, or a file."""
+"""Where a data set's rows come from: the Hugging Face hub, or a file."""
 
-import hashlib
-import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.fields import Row
-from codecot.storage.rows import read_rows
+from codecot.storage.tables import is_saved_dataset, read_table
+from codecot.storage.text import MEGABYTE
 
 HUB_SETS = {
     "humaneval+": "evalplus/humanevalplus",
     "mbpp": "google-research-datasets/mbpp:sanitized",
     "mbpp+": "evalplus/mbppplus",
 }
-# Of the file that OpenAI published. The package's publisher is unverified, so its copy is checked and its code unused.
-_HUMANEVAL_SHA256 = "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef"
 _CONNECT_SECONDS = 10
-_REINSTALL = "Run: pip install --force-reinstall human-eval==1.0.3"
-
-
-def humaneval_file() -> Path:
-    spec = importlib.util.find_spec("human_eval")
-    for folder in (spec and spec.submodule_search_locations) or []:
-        path = Path(folder, "data", "HumanEval.jsonl.gz")
-        if path.is_file():
-            if hashlib.sha256(path.read_bytes()).hexdigest() != _HUMANEVAL_SHA256:
-                raise CodeCoTError(f"{path} is not the file that OpenAI published: its hash differs. {_REINSTALL}")
-            return path
-    raise CodeCoTError(f"HumanEval's tasks come with the human-eval package, and they are missing. {_REINSTALL}")
+_MAX_TASK_BYTES = 512 * MEGABYTE  # a row of LiveCodeBench holds its private cases
 
 
 def file_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    """Each row with its place, for errors."""
-    return ((f"line {line}", row) for line, row in read_rows(path))
+    """Each row of a file, or of a folder from `save_to_disk`, with its place for errors. An empty field is absent."""
+    for place, row in read_table(path, max_row_bytes=_MAX_TASK_BYTES):
+        yield place, {name: None if value == "" else value for name, value in row.items()}
 
 
 def hub_rows(spec: str) -> Iterator[tuple[str, Row]]:
@@ -43,6 +30,9 @@ def hub_rows(spec: str) -> Iterator[tuple[str, Row]]:
         hub_id, config = spec, ""
     if not hub_id:
         raise InputError("hf: needs the id of a data set after it, as in hf:evalplus/humanevalplus.")
+    if is_saved_dataset(Path(hub_id)):
+        yield from file_rows(Path(hub_id))
+        return
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # nothing phones home

@@ -31,16 +31,18 @@ def json_rows(stream: TextIO, path: Path, max_row_bytes: int) -> Iterator[tuple[
         text = stream.read(MAX_DOCUMENT_BYTES + 1)
         if len(text) > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path} is JSON of over {MAX_DOCUMENT_BYTES // MEGABYTE} MB. Save it as JSON Lines.")
-        yield from _objects(text, path, 1, max_row_bytes)
+        yield from _objects(text, path, 1)
         return
     for line, text in enumerate(iter(lambda: stream.readline(max_row_bytes + 1), ""), start=1):
         if len(text) > max_row_bytes and not text.endswith("\n"):
-            raise _too_large(path, line, max_row_bytes)
+            raise InputError(
+                f"{path}, line {line}: the row is larger than the limit of {max_row_bytes:,} bytes. Shorten it."
+            )
         if not text.isspace():
-            yield from _objects(text, path, line, max_row_bytes)
+            yield from _objects(text, path, line)
 
 
-def _objects(text: str, path: Path, line: int, max_row_bytes: int) -> Iterator[tuple[int, Row]]:
+def _objects(text: str, path: Path, line: int) -> Iterator[tuple[int, Row]]:
     """The objects in `text`, which starts on `line`. They may stand in an array or one after another."""
     decode = json.JSONDecoder().raw_decode
     end = open_arrays = 0
@@ -61,15 +63,7 @@ def _objects(text: str, path: Path, line: int, max_row_bytes: int) -> Iterator[t
             raise InputError(f"{where}: the row is not valid JSON ({cause}). Mend or remove it.") from None
         except (RecursionError, ValueError):
             raise InputError(f"{where}: the row is nested too deeply or holds too long a number. Remove it.") from None
-        if end - start > max_row_bytes:
-            raise _too_large(path, line, max_row_bytes)
         yield line, row
         line += text.count("\n", start, end)
     if open_arrays > 0:
         raise InputError(f"{path}, line {line}: the file ends before the array's closing ]. Was it cut short?")
-
-
-def _too_large(path: Path, line: int, limit: int) -> InputError:
-    return InputError(
-        f"{path}, line {line}: the row is larger than the limit of {limit:,} bytes. Shorten or remove it."
-    )

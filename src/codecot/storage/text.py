@@ -15,7 +15,7 @@ from typing import IO, Literal, TextIO
 from codecot.errors import InputError
 
 MEGABYTE = 1 << 20
-# A gzip file may expand to the larger of these. Real files expand 5 to 20 times, and a bomb 1,000 times.
+# A compressed file may expand to the larger of these. Real files expand 5 to 20 times, and a bomb 1,000 times.
 MAX_EXPANDED_BYTES = 512 * MEGABYTE
 MAX_EXPANSION = 100
 
@@ -34,17 +34,30 @@ def read_text(path: Path, *, max_bytes: int = 256 * MEGABYTE, errors: _Errors = 
 @contextlib.contextmanager
 def open_text(path: Path, *, errors: _Errors = "strict") -> Iterator[TextIO]:
     """The file as UTF-8, UTF-16 or UTF-32 text, without its byte-order mark and with every line end as a newline."""
-    with open_bytes(path) as data:
-        encoding = json.detect_encoding(data.read(4))
-        data.seek(0)
-        try:
-            with io.TextIOWrapper(data, encoding, errors) as stream:
-                yield stream
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 20) : error.end + 10].decode(error.encoding, "replace")
-            raise InputError(
-                f"{path} is not valid {error.encoding.upper()} text, near {near!r}. Save it as UTF-8."
-            ) from None
+    with open_bytes(path) as data, as_text(data, path, errors=errors) as stream:
+        yield stream
+
+
+@contextlib.contextmanager
+def as_text(data: IO[bytes], path: Path, *, errors: _Errors = "strict") -> Iterator[TextIO]:
+    """Like `open_text`, for what `open_bytes` gave."""
+    encoding = json.detect_encoding(data.read(4))
+    data.seek(0)
+    try:
+        with io.TextIOWrapper(data, encoding, errors) as stream:
+            yield stream
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 10].decode(error.encoding, "replace")
+        raise InputError(
+            f"{path} is not valid {error.encoding.upper()} text, near {near!r}. Save it as UTF-8."
+        ) from None
+
+
+def expansion_limit(compressed: IO[bytes]) -> int:
+    """How many bytes a compressed file may hold. Leaves it at its start."""
+    size = compressed.seek(0, os.SEEK_END)
+    compressed.seek(0)
+    return max(MAX_EXPANDED_BYTES, MAX_EXPANSION * size)
 
 
 @contextlib.contextmanager
@@ -56,8 +69,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             if not file.seekable():
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
-            limit = max(MAX_EXPANDED_BYTES, MAX_EXPANSION * file.seek(0, os.SEEK_END))
-            file.seek(0)
+            limit = expansion_limit(file)
             is_gzip = file.read(2) == b"\x1f\x8b"
             file.seek(0)
             if is_gzip:

@@ -1,29 +1,39 @@
-"""Selects one candidate a task from a pool that some model wrote earlier. It sees tasks, never their hidden tests."""
+"""Selects one candidate a task from a pool that some model wrote earlier. No hidden test steers the choice."""
 
+import contextlib
 import itertools
+import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.evaluation.datasets import Dataset
+from codecot.evaluation.datasets import Dataset, left_out_in_words
+from codecot.evaluation.problem import Problem
+from codecot.evaluation.samples import MAX_CODE_CHARACTERS
 from codecot.parsing.cases import read_cases
 from codecot.parsing.code import read_code
 from codecot.parsing.examples import read_examples
 from codecot.parsing.normal_form import most_plausible_first
 from codecot.parsing.syntax import parse
 from codecot.pipeline.doubt import find_doubts
-from codecot.pipeline.selection import Candidate, Choice, choose
+from codecot.pipeline.selection import CASE_LIMITS, Candidate, Choice, choose
 from codecot.sandbox import Limits, shared_sandbox
 from codecot.solution import Case, Doubt
-from codecot.storage.rows import read_rows
+from codecot.storage.tables import read_table
 from codecot.task import Task
+from codecot.wording import counted
+
+log = logging.getLogger(__name__)
 
 MOST_GENERATED_CASES = 40
 # A weak model's pool holds many endless loops, and each costs the whole limit on every test.
 _LIMITS = Limits(cpu_seconds=0.05)
+# Contest programs fill large tables first, and libraries are slow to start.
+_ROOMY_LIMITS = replace(CASE_LIMITS, lines_after_timeout=500_000)
 
 
 @dataclass(frozen=True)
@@ -33,33 +43,55 @@ class Pool:
     task: Task
     candidates: Sequence[str]
     tests: Sequence[str]
+    limits: Limits = _LIMITS
 
 
 def read_pools(path: Path, dataset: Dataset) -> list[Pool]:
+    """The pools of the tasks that can be graded. The others are named in a warning."""
     pools: dict[str, Pool] = {}
-    for line, row in read_rows(path):
-        where = f"{path}, line {line}"
+    problems: list[Problem] = []
+    too_early = 0
+    for place, row in read_table(path):
+        where = f"{path}, {place}"
         if "task_id" not in row:
             raise InputError(f"{where}: the row has no task_id. A pool's rows hold task_id, candidates and tests.")
+        if dataset.is_too_early(row["task_id"]):
+            too_early += 1
+            continue
         problem = dataset.find(row["task_id"])
         if problem is None:
             raise InputError(f"{where}: {dataset.name} has no task {row['task_id']!r}. Name its set with --dataset.")
         task = problem.task
         if task.task_id in pools:
             raise InputError(f"{where}: {task.task_id} has a row already. Put all its candidates in one row.")
-        pools[task.task_id] = Pool(task, _texts(row, "candidates", where), _texts(row, "tests", where))
+        limits = _LIMITS if task.kind == "function" and problem.form != "appended" else _ROOMY_LIMITS
+        pools[task.task_id] = Pool(task, _texts(row, "candidates", where), _texts(row, "tests", where), limits)
+        problems.append(problem)
         if not pools[task.task_id].candidates:
             raise InputError(f"{where}: the row has no candidates. Give it a list of completions under that name.")
-    if not pools:
+    if not pools and not too_early:
         raise InputError(f"{path} has no rows. A pool has one a task, with task_id, candidates and tests.")
-    return list(pools.values())
+    if too_early:
+        log.warning("Left out %s from before --since.", counted(too_early, "task"))
+    if left_out := dataset.left_out(problems):
+        log.warning("%s", left_out_in_words(left_out))
+    if len(left_out) == len(pools):
+        raise InputError(f"Every task of {path} is left out, so there is nothing to select.")
+    return [pool for task_id, pool in pools.items() if task_id not in left_out]
 
 
 def _texts(row: dict[str, Any], field: str, where: str) -> list[str]:
     texts = row.get(field)
+    if isinstance(texts, str) and re.match(r"""\[["'\]]""", texts):  # a list in a cell of a CSV file
+        with contextlib.suppress(ValueError, RecursionError):
+            texts = json.loads(texts)
+        if isinstance(texts, str):
+            raise InputError(f"{where}: {field} holds a list that is not JSON. Save the pool as JSON Lines or Parquet.")
     texts = [] if texts is None else [texts] if isinstance(texts, str) else texts
     if not isinstance(texts, list) or not all(text is None or isinstance(text, str) for text in texts):
         raise InputError(f"{where}: {field} must be a list of strings.")
+    if any(len(text or "") > MAX_CODE_CHARACTERS for text in texts):
+        raise InputError(f"{where}: one of the {field} is larger than the limit of {MAX_CODE_CHARACTERS:,} characters.")
     return [text or "" for text in texts]  # null is how an API reports an empty reply
 
 
@@ -110,7 +142,8 @@ def run_candidates(pool: Pool, cases: Sequence[Case]) -> list[Candidate]:
     completions = [_as_completion(text, task) for text in pool.candidates]
     distinct = list(dict.fromkeys(completions))
     programs = [task.prompt + completion for completion in distinct]
-    runs = shared_sandbox().run_cases(programs, [c.source for c in cases], watch=task.entry_point, limits=_LIMITS)
+    sources = [case.source for case in cases]
+    runs = shared_sandbox(task.python).run_cases(programs, sources, watch=task.entry_point, limits=pool.limits)
     return [Candidate(completion, runs[distinct.index(completion)]) for completion in completions]
 
 
@@ -118,6 +151,6 @@ def _as_completion(text: str, task: Task) -> str:
     """A completion is kept exactly as it is. A whole function or a chat reply has its code read out."""
     first_line = next((line for line in text.split("\n") if line.strip() and not line.startswith("#")), "")
     is_reply = re.search(rf"^\s*```|^(async )?def {re.escape(task.entry_point)}\(", text, re.MULTILINE)
-    if first_line[:1] in " \t" and (not is_reply or parse(task.prompt + text)):
+    if task.kind != "program" and first_line[:1] in " \t" and (not is_reply or parse(task.prompt + text)):
         return text
     return read_code(text, task.prompt, task.entry_point).completion

@@ -7,6 +7,7 @@ from typing import Any
 from codecot.errors import InputError
 from codecot.evaluation.fields import id_text
 from codecot.storage.rows import read_rows
+from codecot.storage.tables import read_table
 from codecot.studies.comparison import Outcomes
 from codecot.studies.run_folder import MANIFEST, RESULTS, read_run
 
@@ -33,13 +34,15 @@ def _is_a_runs(path: Path) -> bool:
 def _read_results(path: Path) -> Outcomes:
     verdicts: dict[str, list[bool]] = {}
     datasets: dict[str, str] = {}  # names, by hash
-    for line, row in read_rows(path):
+    for place, row in read_table(path):
+        if row.get("status") == "left_out":
+            continue
         # `score` notes the data set, and its spelling of the id. Other graders' files have only the row's own id.
         graded_as = row["graded_as"] if isinstance(row.get("graded_as"), dict) else {}
         task_id = id_text(graded_as.get("task_id", row.get("task_id")))
         if not task_id:
-            raise InputError(f'{path}, line {line}: "task_id" is missing. Give the file that `score --out` wrote.')
-        verdicts.setdefault(task_id, []).append(_passed(row, f"{path}, line {line}"))
+            raise InputError(f'{path}, {place}: "task_id" is missing. Give the file that `score --out` wrote.')
+        verdicts.setdefault(task_id, []).append(_passed(row, f"{path}, {place}"))
         if "sha256" in graded_as:
             datasets[str(graded_as["sha256"])] = str(graded_as.get("dataset"))
     if not verdicts:
