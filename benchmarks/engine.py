@@ -1,30 +1,37 @@
-"""Tasks a minute on the local engine: the default tuning, and one change at a time.
+"""The local engine's speed: the default tuning beside one change at a time, and further drafts in batches.
 
     uv run python benchmarks/engine.py
-    uv run python benchmarks/engine.py --model local --tasks 6 --variants no-speculation 4-slots
+    uv run python benchmarks/engine.py --model local --tasks 6 --variants speculation
+    uv run python benchmarks/engine.py --model local --tasks 2 --further-drafts 19
 
 A task is a draft, its tests and one repair, with the product's prompts, on HumanEval's train split. Every draft is
 repaired, on the same feedback, so that the variants do the same work. A shared machine's speed drifts by more than most
 variants differ, so they take turns, task by task. All their engines are in memory at once.
+
+With --further-drafts, each task gets its greedy draft, untimed, and then so many sampled ones: one at a time on an
+engine with one slot and speculation, and in the product's batches. Every draft is used, as if none solved the task.
 """
 
 import argparse
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-
-import openai
+from tempfile import TemporaryDirectory
 
 from codecot import Draft, Refine, TestWriter
 from codecot.evaluation.datasets import load_dataset
 from codecot.evaluation.grader import grade
-from codecot.models.connect import LOCAL_SAMPLING
+from codecot.models.calls import asking
+from codecot.models.client import Client
+from codecot.models.endpoint import Endpoint
 from codecot.models.local import resolve_local
 from codecot.models.local.engine import private_engine
 from codecot.models.local.tuning import Tuning, available_cores
+from codecot.models.local_server import LocalServer
 from codecot.models.model import Model
-from codecot.models.request import Reply, Source
+from codecot.models.request import Source
+from codecot.models.routing import LOCAL_SAMPLING
+from codecot.models.store import ReplyStore
 from codecot.parsing.code import read_code
 
 FEEDBACK = "It returns a wrong result for one of the tests."
@@ -39,44 +46,39 @@ class Variant:
 
 VARIANTS = {
     "default": Variant(),
-    "4-slots": Variant(Tuning(slots=4)),
     "half-threads": Variant(Tuning(threads=max(1, (available_cores() or 2) // 2))),
     "no-prefix-cache": Variant(Tuning(cache_mib=0)),
-    "no-speculation": Variant(Tuning(speculation=False)),
+    "speculation": Variant(Tuning(speculation=True)),
     "stop-at-fence": Variant(stop_at_fence=True),
     "half-token-limit": Variant(limit_share=0.5),
     "flash-attention": Variant(Tuning(flash_attention=True)),
     "no-repacking": Variant(Tuning(repack_weights=False)),
     "long-spin": Variant(Tuning(spin_count=300_000)),
 }
-USUAL_VARIANTS = list(VARIANTS)[1:7]
+USUAL_VARIANTS = list(VARIANTS)[1:6]
 
 
-class Meter:
+class Meter(LocalServer):
     """A backend that sends a variant's settings, and keeps llama.cpp's own timings of each reply."""
 
-    def __init__(self, engine, variant):
-        self.client = openai.OpenAI(base_url=engine.base_url, api_key=engine.api_key, timeout=3600)
+    def __init__(self, weights, engine, variant):
+        super().__init__(weights, lambda weights: engine)
         self.variant = variant
         self.timings = {}
 
-    def send(self, request):
-        answer = self.client.chat.completions.create(
-            model="local",
-            messages=[message.model_dump() for message in request.messages],
-            temperature=request.temperature,
-            max_completion_tokens=round(request.max_tokens * self.variant.limit_share),
+    def post(self, body, seconds):
+        body = body | {"max_tokens": round(body["max_tokens"] * self.variant.limit_share)}
+        if self.variant.stop_at_fence:
             # A closing fence looks like a bare opening one, so this can cost an answer: see "Drafts passed".
-            stop=["\n```\n"] if self.variant.stop_at_fence else None,
-        )
-        self.timings[request.messages[-1].content] = answer.timings
-        return Reply(
-            text=answer.choices[0].message.content or "",
-            cut_off=answer.choices[0].finish_reason == "length",
-            prompt_tokens=answer.usage.prompt_tokens,
-            completion_tokens=answer.usage.completion_tokens,
-            seconds=0,
-        )
+            body["stop"] = ["\n```\n"]
+        answer = super().post(body, seconds)
+        self.timings[body["messages"][-1]["content"]] = answer["timings"]
+        return answer
+
+
+def model_on(backend, weights, store=None):
+    source = Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING)
+    return Model.at(Endpoint(source, Client(weights.name, backend, seconds=3600), store))
 
 
 def solve(task, model):
@@ -90,16 +92,14 @@ class Contender:
     """One variant's engine, and what it has done so far. Loading the model is not timed; filling its cache is."""
 
     def __init__(self, weights, variant, engine):
-        self.slots = engine.slots
-        self.meter = Meter(engine, variant)
-        self.model = Model(Source(name=weights.name, identity=weights.identity, sampling=LOCAL_SAMPLING), self.meter)
+        self.meter = Meter(weights, engine, variant)
+        self.model = model_on(self.meter, weights)
         self.solved = []
         self.seconds = 0.0
 
-    def take_turn(self, problems):
+    def take_turn(self, problem):
         started = time.perf_counter()
-        with ThreadPoolExecutor(self.slots) as pool:
-            self.solved += pool.map(lambda problem: solve(problem.task, self.model), problems)
+        self.solved.append(solve(problem.task, self.model))
         self.seconds += time.perf_counter() - started
 
     def columns(self, problems, default):
@@ -132,12 +132,42 @@ def race(weights, names, problems):
             engine = engines.enter_context(private_engine(weights, VARIANTS[name].tuning))
             contenders[name] = Contender(weights, VARIANTS[name], engine)
         order = list(contenders.values())
-        turn = max(contender.slots for contender in order)  # enough tasks to fill every slot
-        for start in range(0, len(problems), turn):
+        for problem in problems:
             for contender in order:
-                contender.take_turn(problems[start : start + turn])
+                contender.take_turn(problem)
             order.reverse()  # so that a steady drift favours none
     return contenders
+
+
+def further_drafts(weights, problems, count):
+    """The table's rows for --further-drafts."""
+    ways = {"one at a time": Tuning(slots=1, speculation=True), "in batches": Tuning()}
+    seconds, tokens, models = dict.fromkeys(ways, 0.0), dict.fromkeys(ways, 0), {}
+    with ExitStack() as stack:
+        for name, tuning in ways.items():
+            backend = Meter(weights, stack.enter_context(private_engine(weights, tuning)), Variant())
+            backend.takes_batches = tuning.slots > 1
+            models[name] = model_on(backend, weights, ReplyStore(stack.enter_context(TemporaryDirectory())))
+        order = list(ways)
+        for task in (problem.task for problem in problems):
+            for name in order:
+                Draft()(task.prompt, task.entry_point, model=models[name])
+                started = time.perf_counter()
+                for sample in range(1, count + 1):
+                    with asking(models[name], "draft", sample, upcoming=range(sample + 1, count + 1)) as exchanges:
+                        Draft()(task.prompt, task.entry_point)
+                    tokens[name] += exchanges[0].cost.completion_tokens
+                seconds[name] += time.perf_counter() - started
+            order.reverse()
+    return {
+        name: {
+            "Further drafts a minute": f"{60 * count * len(problems) / seconds[name]:.2f}",
+            "Against one at a time": f"{seconds['one at a time'] / seconds[name]:.2f}",
+            "Written": tokens[name],
+            "Written/s": f"{tokens[name] / seconds[name]:.1f}",
+        }
+        for name in ways
+    }
 
 
 def main():
@@ -145,15 +175,20 @@ def main():
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--tasks", type=int, default=4, choices=range(1, 41), metavar="1..40")
     parser.add_argument("--variants", nargs="*", default=USUAL_VARIANTS, choices=VARIANTS, help="beside the default")
+    parser.add_argument("--further-drafts", type=int, metavar="N", help="time so many sampled drafts of each task")
     options = parser.parse_args()
     weights = resolve_local(options.model)
     problems = load_dataset().split("train")[: options.tasks]
 
     print(f"{weights.name}, {len(problems)} tasks, {available_cores()} cores\n")
-    contenders = race(weights, dict.fromkeys(["default", *options.variants]), problems)
-    rows = {name: contender.columns(problems, contenders["default"]) for name, contender in contenders.items()}
-    print("| Variant |", " | ".join(rows["default"]), "|")
-    print("|---" + "|--:" * len(rows["default"]) + "|")
+    if options.further_drafts:
+        rows = further_drafts(weights, problems, options.further_drafts)
+    else:
+        contenders = race(weights, dict.fromkeys(["default", *options.variants]), problems)
+        rows = {name: contender.columns(problems, contenders["default"]) for name, contender in contenders.items()}
+    columns = next(iter(rows.values()))
+    print("| Variant |", " | ".join(columns), "|")
+    print("|---" + "|--:" * len(columns) + "|")
     for name, row in rows.items():
         print("|", " | ".join([name, *map(str, row.values())]), "|")
 

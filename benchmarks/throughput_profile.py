@@ -17,7 +17,7 @@ COMPONENTS = {
     "Loading and checking the tasks": ["codecot.evaluation.datasets:load_dataset"],
     "DSPy modules and prompts": ["codecot.pipeline.program:CodeCoT.solve"],
     "Reply store": ["codecot.models.model:Model.ask"],
-    "HTTP client": ["codecot.models.server:Server.send", "codecot.models.server:Server.check"],
+    "HTTP client": ["codecot.models.server:Server.post", "codecot.models.server:Server.check"],
     "Reading replies": [
         "codecot.parsing.code:read_code",
         "codecot.parsing.code:whole_program",

@@ -91,7 +91,7 @@ def test_a_time_out_is_retried(scripted, monkeypatch):
 
 def test_waits_grow_and_retry_after_is_obeyed(scripted, monkeypatch):
     waits = []
-    monkeypatch.setattr("codecot.models.backend.sleep", waits.append)
+    monkeypatch.setattr("codecot.models.refusals.sleep", waits.append)
     server = scripted(in_turn(*[Refusal(500)] * 3, Refusal(429, headers={"Retry-After": "7"}), "done"))
     server.connect().ask(request(), "draft")
     assert waits[0] < waits[1] < waits[2] < waits[3] == 7
@@ -209,7 +209,7 @@ def test_a_dspy_provider_is_reached_retried_and_stored(scripted, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_BASE", server.url)
     monkeypatch.setenv("DEEPSEEK_API_KEY", "none")
     model = codecot.connect("deepseek/scripted")
-    assert isinstance(model._endpoint.backend, Provider)
+    assert isinstance(model._endpoint.client.backend, Provider)
     assert [model.ask(request(), "draft").reply for _ in range(2)] == ["through DSPy"] * 2
     assert (len(server.asked), model.source.identity) == (2, f"deepseek/scripted at {server.url}")
 

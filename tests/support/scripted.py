@@ -1,9 +1,10 @@
 """A scripted model: an OpenAI-compatible server on loopback whose answers a test writes. It says nothing of quality."""
 
+import contextlib
 import json
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 NAME = "openai/scripted"
@@ -69,10 +70,25 @@ class CutOff:
 
 
 @dataclass
+class Filtered:
+    """An answer that a content filter withheld."""
+
+    text: str = ""
+
+
+@dataclass
 class Raw:
     """An answer whose whole body the test writes, with status 200."""
 
     fields: dict
+
+
+@dataclass
+class Bytes:
+    """An answer that is sent piece by piece, and ends with the connection."""
+
+    pieces: Iterable[bytes]
+    status: int = 200
 
 
 HANG_UP = object()  # an answer that drops the connection
@@ -83,10 +99,13 @@ def block(code):
 
 
 class ScriptedModel:
-    """`answer` maps an `Asked` to text, a `CutOff`, a `Refusal`, a `Raw` or `HANG_UP`. `asked` lists the requests."""
+    """`answer` maps an `Asked` to text, a `CutOff`, a `Filtered`, a `Refusal`, a `Raw`, `Bytes` or `HANG_UP`.
 
-    def __init__(self, answer: Callable, key=None, models=("scripted",)):
-        self.answer, self.key, self.models = answer, key, models
+    `asked` lists the requests. With `takes_n`, one for n replies is answered as those with its seed and the next ones.
+    """
+
+    def __init__(self, answer: Callable, key=None, models=("scripted",), takes_n=False):
+        self.answer, self.key, self.models, self.takes_n = answer, key, models, takes_n
         self.asked = []
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -112,6 +131,12 @@ class ScriptedModel:
 
     def __exit__(self, *_):
         self.close()
+
+
+def _choice(index, answer):
+    finish = {CutOff: "length", Filtered: "content_filter"}.get(type(answer), "stop")
+    message = {"role": "assistant", "content": getattr(answer, "text", answer)}
+    return {"index": index, "message": message, "finish_reason": finish}
 
 
 class _Server(ThreadingHTTPServer):
@@ -142,14 +167,19 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         elif isinstance(answer, Refusal):
             self._refuse(answer)
+        elif isinstance(answer, Bytes):
+            self._stream(answer)
         elif isinstance(answer, Raw):
             self._send(200, answer.fields)
         else:
-            text, finish = (answer.text, "length") if isinstance(answer, CutOff) else (answer, "stop")
-            prompt_tokens, completion_tokens = sum(len(m["content"]) for m in asked.messages) // 4, len(text) // 4
-            usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
-            choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
-            self._send(200, {"id": "scripted", "model": body["model"], "choices": [choice], "usage": usage})
+            later = range(asked.sample + 1, asked.sample + body.get("n", 1)) if model.takes_n else ()
+            answers = [answer, *(model.answer(replace(asked, body=body | {"seed": seed})) for seed in later)]
+            choices = [_choice(index, each) for index, each in enumerate(answers)]
+            usage = {
+                "prompt_tokens": sum(len(message["content"]) for message in asked.messages) // 4,
+                "completion_tokens": sum(len(choice["message"]["content"]) // 4 for choice in choices),
+            }
+            self._send(200, {"id": "scripted", "model": body["model"], "choices": choices, "usage": usage})
 
     def _admitted(self, path):
         key, given = self.server.model.key, self.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -163,6 +193,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, refusal):
         self._send(refusal.status, {"error": {"message": refusal.message}}, refusal.headers)
+
+    def _stream(self, answer):
+        with contextlib.suppress(ConnectionError):
+            self.send_response(answer.status)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            for piece in answer.pieces:
+                self.wfile.write(piece)
 
     def _send(self, status, fields, headers=None):
         content = json.dumps(fields).encode()

@@ -41,7 +41,17 @@ class ModelOptions:
         float | None, option("Model", "Of further drafts and samples. By default 0.8.", envvar="CODECOT_TEMPERATURE")
     ] = None
     max_tokens: Annotated[int | None, option("Model", "The longest reply.", envvar="CODECOT_MAX_TOKENS")] = None
-    no_thinking: Annotated[bool, option("Model", "Turn a Qwen-style thinking mode off.", "--no-thinking")] = False
+    no_thinking: Annotated[bool, option("Model", "Ask a model not to think before it answers.", "--no-thinking")] = (
+        False
+    )
+    reasoning_effort: Annotated[
+        str | None,
+        option("Model", "none, minimal, low, medium, high, xhigh or max.", envvar="CODECOT_REASONING_EFFORT"),
+    ] = None
+    request_timeout: Annotated[
+        float | None,
+        option("Model", "Seconds that one request may take in all. By default 600.", envvar="CODECOT_REQUEST_TIMEOUT"),
+    ] = None
     strong_model: Annotated[
         str | None, option("Model", "A second, dearer model, for --escalate.", envvar="CODECOT_STRONG_MODEL")
     ] = None
@@ -62,6 +72,8 @@ class ModelOptions:
             temperature=self.temperature,
             max_tokens=self.max_tokens,
             thinking=False if self.no_thinking else None,
+            reasoning_effort=self.reasoning_effort,
+            request_timeout=self.request_timeout,
             strong_model=self.strong_model,
             strong_price=self.strong_price,
         )

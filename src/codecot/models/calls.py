@@ -36,7 +36,7 @@ def asking(
         purpose: What the exchanges are recorded as.
         sample: 0 is greedy, and any other number is a draw of its own.
         temperature: That of such a draw. None is the model's.
-        upcoming: Later sample numbers of the same prompt, in order, which may be fetched in the same batch.
+        upcoming: Later sample numbers of the same prompt. Those that follow on `sample` may be fetched with it.
         max_tokens: A reply's limit, in place of the model's usual one.
     """
     outer, lm = current_asking(), model or dspy.settings.lm

@@ -104,7 +104,7 @@ class DspyLM(dspy.BaseLM):
             sample=sample,
             thinking=sampling.thinking and not (config.reasoning and config.reasoning.is_off),
             json_schema=(config.response_format or {}).get("schema"),
-            options=_options(config),
+            options=_options(config, sampling),
             upcoming=tuple(later + sample - block.sample for later in block.upcoming),
             is_limit_usual=not config.max_tokens,
         )
@@ -122,10 +122,10 @@ def _messages(asked: lm15.Request) -> list[Message]:
     return system + [Message(role=turn.role, content=turn.text or "") for turn in asked.messages]
 
 
-def _options(config: lm15.Config) -> dict[str, Any]:
+def _options(config: lm15.Config, sampling: Sampling) -> dict[str, Any]:
     options = {name: getattr(config, name) for name in _PLAIN_OPTIONS} | {"stop": list(config.stop) or None}
-    if config.reasoning and not config.reasoning.is_off:
-        options["reasoning_effort"] = config.reasoning.effort
+    effort = config.reasoning.effort if config.reasoning else sampling.reasoning_effort
+    options["reasoning_effort"] = None if effort == "off" else effort
     return {name: value for name, value in options.items() if value is not None} | dict(config.extensions or {})
 
 

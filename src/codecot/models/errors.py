@@ -1,10 +1,19 @@
 """Why a request got no answer. None of these is ever scored as a wrong answer."""
 
 from codecot.errors import CodeCoTError, InputError
+from codecot.exchange import Cost
 
 
 class ModelError(CodeCoTError):
-    """A request could not be answered, and the next one would fare no better."""
+    """A request could not be answered, and the next one would fare no better.
+
+    Attributes:
+        said: The server's own explanation, whole.
+        billed: What the server counted for the request all the same, if anything.
+    """
+
+    said = ""
+    billed: Cost | None = None
 
 
 class ModelSettingError(ModelError, InputError):
@@ -27,6 +36,10 @@ class RequestFailed(ModelError):
 
 class ContextOverflow(RequestFailed):
     """The request is longer than the model's context."""
+
+
+class Filtered(RequestFailed):
+    """A content filter refused the request. The client makes that the model's answer, since it would happen again."""
 
 
 class Unavailable(RequestFailed):

@@ -6,7 +6,6 @@ It is JSON Lines, gzipped if its name ends in `.gz`: a header, then one `Entry` 
 import gzip
 import json
 import platform
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +14,16 @@ from pydantic import ValidationError
 
 from codecot.errors import InputError
 from codecot.models.errors import MissingReply
-from codecot.models.request import Reply, Source
+from codecot.models.request import MAX_REPLY_CHARACTERS, Reply, Source
 from codecot.models.store import Entry
 from codecot.storage.files import write_atomically
+from codecot.storage.manifests import require_known_version
+from codecot.storage.rows import read_rows
+from codecot.storage.text import open_text
 
 FORMAT = "codecot-replies"
 FORMAT_VERSION = 1
+_GET_AGAIN = "Copy or export the file again."
 
 
 def write_export(path: Path, entries: Sequence[Entry]) -> None:
@@ -38,7 +41,8 @@ def write_export(path: Path, entries: Sequence[Entry]) -> None:
 
 def is_export(path: Path) -> bool:
     try:
-        return FORMAT in _read_text(path).partition("\n")[0]
+        with open_text(path) as stream:
+            return FORMAT in stream.readline(1000)
     except InputError:
         return False
 
@@ -82,38 +86,27 @@ class Replay:
 
 
 def read_export(path: Path) -> list[Entry]:
-    lines = [(number, line) for number, line in enumerate(_read_text(path).split("\n"), start=1) if line.strip()]
-    try:
-        header = json.loads(lines[0][1])
-    except (IndexError, ValueError):
-        header = None
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
+    """The entries of an export. Anything wrong with the file is an InputError that names the line."""
+    rows = read_rows(path)
+    _, header = next(rows, (1, {}))
+    if header.get("format") != FORMAT:
         raise InputError(f"{path} is not an export of replies. `codecot store export FILE` writes one.")
-    if header.get("version") not in (FORMAT_VERSION, str(FORMAT_VERSION)):
-        raise InputError(f"{path} is from a newer codecot (format {header.get('version')}). Upgrade codecot.")
+    require_known_version(path, header.get("version"), FORMAT_VERSION)
     entries = []
-    for number, line in lines[1:]:
+    for number, row in rows:
         try:
-            entries.append(Entry.model_validate_json(line))
+            # Through JSON again, which refuses half a surrogate pair and deep nesting.
+            entry = Entry.model_validate_json(json.dumps(row))
         except ValidationError as error:
             problem = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
             raise InputError(f"{path}, line {number} is damaged ({cause}). {_GET_AGAIN}") from None
+        if len(entry.reply.text) > MAX_REPLY_CHARACTERS:
+            raise InputError(
+                f"{path}, line {number} has a reply of more than the limit of {MAX_REPLY_CHARACTERS:,} characters. "
+                "Delete that line."
+            )
+        entries.append(entry)
     if not entries:
         raise InputError(f"{path} holds no replies. {_GET_AGAIN}")
     return entries
-
-
-_GET_AGAIN = "Copy or export the file again."
-
-
-def _read_text(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-        return content.decode(json.detect_encoding(content))
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged: {error}. {_GET_AGAIN}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path given to --replay.") from None

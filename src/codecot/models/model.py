@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from codecot.exchange import Cost, Exchange
-from codecot.models.backend import Backend
 from codecot.models.budget import Account
+from codecot.models.client import Client
 from codecot.models.dspy_lm import DspyLM
 from codecot.models.endpoint import Endpoint
 from codecot.models.errors import MissingReply
@@ -25,10 +25,10 @@ Hook = Callable[[str, Callable[[], Exchange]], Exchange]
 class Model(DspyLM):
     """Made by `codecot.connect`. It is a DSPy language model too, so `dspy.configure(lm=model)` takes it."""
 
-    def __init__(self, source: Source, backend: Backend) -> None:
+    def __init__(self, source: Source, client: Client | Replay) -> None:
         """A model with no store, price or budget."""
         super().__init__(source.name, cache=False, num_retries=0)
-        self._endpoint = Endpoint(source, backend)
+        self._endpoint = Endpoint(source, client)
         self._strong: Endpoint | None = None
         self._accounts: list[Account] = []  # the first is the command's
         self._reconnect: Callable[[], Model] | None = None
@@ -45,7 +45,7 @@ class Model(DspyLM):
         strong: Endpoint | None = None,
         reconnect: Callable[[], "Model"] | None = None,
     ) -> Self:
-        model = cls(endpoint.source, endpoint.backend)  # type: ignore[arg-type]
+        model = cls(endpoint.source, endpoint.client)
         model._endpoint, model._strong, model._reconnect = endpoint, strong, reconnect
         model._accounts = [account] if account else []
         return model
@@ -72,7 +72,7 @@ class Model(DspyLM):
 
     @property
     def is_replay(self) -> bool:
-        return isinstance(self._endpoint.backend, Replay)
+        return isinstance(self._endpoint.client, Replay)
 
     @property
     def strong(self) -> Self | None:
@@ -130,7 +130,7 @@ class Model(DspyLM):
             return self
         view, ours, theirs = copy.copy(self), self._endpoint, other._endpoint
         if self.is_replay and not other.is_replay:
-            theirs = dataclasses.replace(theirs, backend=ours.backend)
+            theirs = dataclasses.replace(theirs, client=ours.client)
         elif ours.store and theirs.is_storable and (theirs.store is None or theirs.store.is_default):
             theirs = dataclasses.replace(theirs, store=ours.store)
         view._endpoint = theirs

@@ -1,11 +1,11 @@
-"""What a model costs, and how much it can read, from the list that DSPy ships."""
+"""What a model's tokens cost."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from codecot.errors import InputError
 from codecot.exchange import Cost
-from codecot.models.request import split_address
+from codecot.models.listing import listed_rates, listed_reply_limit  # noqa: F401
 from codecot.wording import counted
 
 
@@ -39,27 +39,5 @@ def describe(cost: Cost) -> str:
 
 
 def listed_price(name: str) -> Price | None:
-    facts = _listing(name)
-    rates = facts.get("input_cost_per_token"), facts.get("output_cost_per_token")
-    # Self-hosted models are listed at zero, which would hide what one recipe costs against another.
-    return Price(rates[0] * 1e6, rates[1] * 1e6) if rates[0] and rates[1] else None
-
-
-def listed_context(name: str) -> int | None:
-    tokens = _listing(name).get("max_input_tokens")
-    return tokens if isinstance(tokens, int) else None
-
-
-def listed_reply_limit(name: str) -> int | None:
-    tokens = _listing(name).get("max_output_tokens")
-    return tokens if isinstance(tokens, int) else None
-
-
-def _listing(name: str) -> dict[str, Any]:
-    name = split_address(name)[0]
-    if name.startswith("local:"):
-        return {}
-    from dspy.clients.model_metadata import model_info
-
-    provider, slash, model = name.partition("/")
-    return dict(model_info(provider, model) if slash else model_info("openai", name))
+    rates = listed_rates(name)
+    return Price(*rates) if rates else None

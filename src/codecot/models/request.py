@@ -3,11 +3,19 @@
 import hashlib
 import json
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from codecot.exchange import Cost, Message, Record
+
+MAX_REPLY_CHARACTERS = 1_000_000  # about twice what a reply of 128,000 tokens has
+MAX_TOKEN_COUNT = 10_000_000
+
+Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+# Older stores hold whatever a server reported.
+TokenCount = Annotated[int, AfterValidator(lambda count: count if 0 <= count <= MAX_TOKEN_COUNT else 0)]
 
 
 class Sampling(Record):
@@ -16,7 +24,12 @@ class Sampling(Record):
     temperature: float = Field(default=0.8, ge=0, le=2)  # of further drafts, and of samples for pass@k
     max_tokens: int = Field(default=2048, ge=1)
     max_test_tokens: int = Field(default=2048, ge=1)
-    thinking: bool = True  # False asks a Qwen-style model not to think
+    thinking: bool = True  # False asks a model not to think
+    # Left out of dumps and of the text form while unset, since older runs and searches are compared by those.
+    reasoning_effort: Effort | None = Field(default=None, exclude_if=lambda effort: effort is None)
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return self.model_dump().items()
 
 
 class Source(Record):
@@ -65,9 +78,9 @@ class Request(Record):
 class Reply(Record):
     text: str
     cut_off: bool = False
-    prompt_tokens: int
-    completion_tokens: int
-    seconds: float
+    prompt_tokens: TokenCount
+    completion_tokens: TokenCount
+    seconds: float = Field(allow_inf_nan=False)
     model_version: str = ""
     filtered: bool = False
 

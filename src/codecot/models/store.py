@@ -1,6 +1,7 @@
 """The reply store: one SQLite file that threads and processes share, so that no request is paid for twice."""
 
 import contextlib
+import logging
 import os
 import platform
 import sqlite3
@@ -11,11 +12,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
+from pydantic import ValidationError
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.exchange import Record
 from codecot.models.claims import claim
-from codecot.models.request import Reply, Request, Source
+from codecot.models.request import MAX_REPLY_CHARACTERS, Reply, Request, Source
+from codecot.storage.manifests import require_known_version
+from codecot.wording import counted
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _BUSY_SECONDS = 60
@@ -38,7 +44,15 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
-_ADD_REPLY = "INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?)"
+_ADD_REPLY = """
+INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE
+SET reply = excluded.reply, source = excluded.source, python = excluded.python, request = excluded.request
+WHERE is_damaged(CAST(reply AS BLOB))
+"""
+_NEXT_ENTRIES = """
+SELECT rowid, key, CAST(reply AS BLOB), CAST(source AS BLOB), python, CAST(request AS BLOB)
+FROM replies WHERE rowid > ? ORDER BY rowid LIMIT 500
+"""
 
 
 class Entry(Record):
@@ -64,9 +78,10 @@ class ReplyStore:
             _stores.add(self)
 
     def get(self, key: str) -> Reply | None:
+        """The stored reply. A damaged one counts as none, and the next reply to its request takes its place."""
         with self.database() as database:
-            row = database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-        return Reply.model_validate_json(row[0]) if row else None
+            row = database.execute("SELECT CAST(reply AS BLOB) FROM replies WHERE key = ?", (key,)).fetchone()
+        return _read_reply(row[0]) if row else None
 
     def claim(self, key: str) -> contextlib.AbstractContextManager[None]:
         with self.database():  # makes the folder
@@ -95,23 +110,27 @@ class ReplyStore:
             return database.executemany(_ADD_REPLY, rows).rowcount
 
     def entries(self) -> Iterator[Entry]:
-        """Every reply, in the order of arrival."""
-        last = 0
+        """Every reply that is not damaged, in the order of arrival."""
+        last, damaged = 0, 0
         while self.path.exists():  # looking would create it
             with self.database() as database:
-                query = "SELECT rowid, * FROM replies WHERE rowid > ? ORDER BY rowid LIMIT 500"
-                rows = database.execute(query, (last,)).fetchall()
+                rows = database.execute(_NEXT_ENTRIES, (last,)).fetchall()
             if not rows:
-                return
+                break
             last = rows[-1][0]
             for _, key, reply, source, python, request in rows:
-                yield Entry(
-                    key=key,
-                    source=Source.model_validate_json(source),
-                    python=python,
-                    request=Request.model_validate_json(request) if request else None,
-                    reply=Reply.model_validate_json(reply),
-                )
+                try:
+                    yield Entry(
+                        key=key,
+                        source=Source.model_validate_json(source),
+                        python=python,
+                        request=Request.model_validate_json(request) if request else None,
+                        reply=Reply.model_validate_json(reply),
+                    )
+                except ValidationError:
+                    damaged += 1
+        if damaged:
+            log.warning("Left out of %s as damaged: %s.", self.path, counted(damaged, "row"))
 
     def close(self) -> None:
         with _lock:
@@ -135,8 +154,8 @@ class ReplyStore:
             raise InputError(f"Cannot keep replies in {self.folder}: {error.strerror}. {_CHOOSE_ANOTHER}") from None
         connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, check_same_thread=False)
         version = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self.path} is from a newer codecot (format {version}). Upgrade codecot to use it.")
+        require_known_version(self.path, version or FORMAT_VERSION, FORMAT_VERSION)
+        connection.create_function("is_damaged", 1, lambda reply: _read_reply(reply) is None)
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'reservations'").fetchone():
             _create(connection)
         connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode a killed process still loses nothing
@@ -155,6 +174,14 @@ class ReplyStore:
 
 
 _CHOOSE_ANOTHER = "--store or CODECOT_STORE names another folder."
+
+
+def _read_reply(stored: bytes) -> Reply | None:
+    try:
+        reply = Reply.model_validate_json(stored)
+    except ValidationError:
+        return None
+    return reply if len(reply.text) <= MAX_REPLY_CHARACTERS else None
 
 
 def _create(connection: sqlite3.Connection) -> None:

@@ -13,10 +13,14 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
+import codecot
 from codecot.errors import InputError
+from codecot.exchange import Message
 from codecot.models.local import Engine, resolve_local, start_engine
 from codecot.models.local.engine import private_engine
 from codecot.models.local.tuning import Tuning, available_cores
+from codecot.models.local_server import LocalServer
+from codecot.models.request import Request
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODE = "def f(x):\n\n        return  x*12345 +   0.5e-10\t# it's naïve 数 🙂  \r\n    1  22 \n<|im_end|>"
@@ -58,7 +62,7 @@ def call(engine, path, body=None, key=None):
 
 
 def chat(engine, text, **settings):
-    body = {"messages": [{"role": "user", "content": text}], "max_completion_tokens": 8, "temperature": 0}
+    body = {"messages": [{"role": "user", "content": text}], "max_completion_tokens": 8, "temperature": 0, "id_slot": 0}
     return call(engine, "/v1/chat/completions", body | settings)[1]
 
 
@@ -82,7 +86,7 @@ def tiny(checkpoint, empty_cache):
 def test_the_server_is_private_and_knows_its_limits(tiny, checkpoint):
     with private_engine(tiny, ONE_THREAD) as engine:
         assert engine.base_url.startswith("http://127.0.0.1:")
-        assert (engine.context_tokens, engine.slots) == (512, 1)
+        assert (engine.context_tokens, engine.slots) == (512, 16)
         assert engine.api_key not in repr(engine)
         assert engine.api_key not in "".join(command_lines())
         assert call(engine, "/v1/models", key="wrong")[0] == 401
@@ -105,16 +109,41 @@ def command_lines():
 
 
 def test_prefixes_stay_cached_while_kinds_of_request_alternate(tiny):
-    def cached(text):
-        reply = call(engine, "/completion", {"prompt": text, "n_predict": 1, "n_probs": 0, "grammar": 'root ::= "x"'})
-        return reply[1]["timings"]["cache_n"]
+    def cached(kind, task):
+        # All share their start, as they would a system prompt.
+        messages = [{"role": "user", "content": "s" * 60 + kind * 120 + task * 40}]
+        return server.post({"messages": messages, "max_tokens": 1, "grammar": 'root ::= "x"'}, 60)["timings"]["cache_n"]
 
-    shared = "s" * 120  # as a common system prompt would be
     with private_engine(tiny, ONE_THREAD) as engine:
+        server = LocalServer(tiny, lambda weights: engine)
         for kind in "dtr":
-            cached(shared + kind * 60 + "a" * 40)
-        # A slot that holds over half of a prompt must not hide the longer match in the cache.
-        assert [cached(shared + kind * 60 + "b" * 40) for kind in "dtr"] == [180, 180, 180]
+            cached(kind, "a")
+        counts = [cached(kind, task) for kind, task in ("db", "tb", "rb", "rc")]
+    assert len(set(counts)) == 1 and counts[0] >= 180
+
+
+def test_further_drafts_are_written_in_growing_batches_and_counted_one_by_one(tiny, monkeypatch):
+    def draft(sample):
+        messages, later = [Message(role="user", content="Hello")], range(sample + 1, 12)
+        settings = {"temperature": 2, "max_tokens": 12, "options": {"grammar": "root ::= [a-z]{3,9}"}}
+        return model.ask(Request(messages=messages, sample=sample, upcoming=later, **settings), "draft")
+
+    with private_engine(tiny, ONE_THREAD) as engine:
+        monkeypatch.setattr("codecot.models.local_server.LocalServer", lambda each: LocalServer(each, lambda _: engine))
+        model = codecot.connect(tiny.name)
+        drafts = [draft(sample) for sample in range(1, 12)]
+    assert model.spent.requests == 2 and len({each.reply for each in drafts}) == 11
+    assert [each.cost.completion_tokens for each in drafts] == [len(each.reply) + 1 for each in drafts]
+    assert model.spent.completion_tokens == sum(each.cost.completion_tokens for each in drafts)
+
+
+def test_without_llama_cpp_the_local_model_is_refused_before_a_download(tiny, monkeypatch, scripted):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    monkeypatch.setattr("codecot.models.local.weights._fetch", pytest.fail)
+    for name in ("local", tiny.name):
+        with pytest.raises(InputError, match="needs the xllamacpp package"):
+            codecot.connect(name).check()
+    scripted().connect().check()
 
 
 def test_the_engine_outlives_threads_forks_and_ctrl_c_but_not_its_parent(tiny):

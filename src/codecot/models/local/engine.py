@@ -17,12 +17,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
+
 from codecot.errors import CodeCoTError, InputError
 from codecot.models.local.tuning import Tuning
-from codecot.models.local.weights import LocalModel
+from codecot.models.local.weights import LocalModel, require_engine
 
 _LOG_LINES = 8
 _ANSWER_SECONDS = 600
+# Exit codes on Unix, where -9 is SIGKILL, and on Windows.
+_OUT_OF_MEMORY = (-9, 0xC0000017)
+_ILLEGAL_INSTRUCTION = (-signal.SIGILL, 0xC000001D)
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,12 @@ class Engine:
     base_url: str
     api_key: str = field(repr=False)
     context_tokens: int  # of one request, prompt and reply together
-    slots: int  # requests worked on at once; more wait their turn
+    slots: int  # replies that can be written at once
 
 
 class _Server:
     def __init__(self, model: LocalModel, tuning: Tuning) -> None:
+        require_engine()
         self._parent = os.getpid()
         api_key = secrets.token_urlsafe(32)
         settings = {"path": str(model.path), "api_key": api_key, "parent": self._parent, **asdict(tuning)}
@@ -45,7 +51,9 @@ class _Server:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env={"GOMP_SPINCOUNT": str(tuning.spin_count), **os.environ},
-                process_group=0,  # Ctrl-C is for the parent, which may well carry on, as a notebook does
+                # Ctrl-C is for the parent, which may well carry on, as a notebook does.
+                process_group=None if sys.platform == "win32" else 0,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             try:
                 address = self._exchange(settings)
@@ -65,6 +73,10 @@ class _Server:
 
     def stop(self) -> None:
         if os.getpid() == self._parent:  # a forked child only borrows the server
+            if self._process.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    for child in psutil.Process(self._process.pid).children():  # on Windows we started a launcher
+                        child.kill()
             self._process.kill()
             self._process.wait()
 
@@ -136,9 +148,9 @@ def _failure(model: LocalModel, exit_code: int, log: IO[bytes]) -> CodeCoTError:
     lines = log.read().decode(errors="replace").strip().splitlines()
     ending = "".join(f"\n  {line[:300]}" for line in lines[-_LOG_LINES:])
     ending = f" The engine's log ends:{ending}" if ending else ""
-    if exit_code == -signal.SIGKILL or any("failed to allocate" in line for line in lines):
+    if exit_code in _OUT_OF_MEMORY or any("failed to allocate" in line for line in lines):
         return CodeCoTError(f"{model.name} does not seem to fit in memory. Free some, or use a smaller model.{ending}")
-    if exit_code == -signal.SIGILL:
+    if exit_code in _ILLEGAL_INSTRUCTION:
         return CodeCoTError("this processor cannot run the local engine. Serve a model elsewhere and pass --base-url.")
     if any("libgomp" in line for line in lines):
         return CodeCoTError(f"the local engine needs OpenMP. On Debian or Ubuntu: apt install libgomp1.{ending}")

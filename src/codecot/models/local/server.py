@@ -3,6 +3,7 @@
 It runs as a script and imports nothing of ours, so it starts quickly and a crash in native code is its own.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psutil
 import xllamacpp
 
 _WARNINGS_ONLY = 2
@@ -33,8 +35,11 @@ def main() -> None:
 
 def _end_with(parent: int) -> None:
     # PR_SET_PDEATHSIG would fire when the starting thread ends, and a pipe stays open in the parent's forks.
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    # The id of our own parent will not do: on Windows that is the virtual environment's launcher.
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os._exit(0)
 
 
@@ -70,17 +75,19 @@ def _tune(parameters: Any, settings: dict[str, Any]) -> None:
     if settings["threads"]:
         parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
     parameters.n_parallel = settings["slots"]
-    parameters.n_ctx = _context_tokens(settings["path"], settings["context_tokens"]) * settings["slots"]
+    parameters.n_ctx = _context_tokens(settings["path"], settings["context_tokens"])
+    parameters.kv_unified = True  # one context for all slots, in which the samples of a batch share their prompt
     parameters.no_extra_bufts = not settings["repack_weights"]
     if not settings["flash_attention"] and not _has_gpu():
         parameters.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
 
     parameters.cache_prompt = settings["cache_mib"] > 0
     parameters.cache_ram_mib = settings["cache_mib"]
-    # Otherwise a slot that is merely similar is used as it is, and the cache is not searched for a longer prefix.
-    parameters.slot_prompt_similarity = 0.0
+    # For a slot that a request names, the cache is searched only if the slot counts as similar, and then if the new
+    # prompt would keep less than half of it. One common token is similar enough.
+    parameters.slot_prompt_similarity = 1e-6
 
-    if settings["speculation"]:
+    if settings["speculation"] or _has_gpu():
         # When the last three tokens occurred before, the three that followed them are checked in one step. A CPU
         # pays for each token checked, so longer guesses lose what they gain; four also fills its matrix kernel.
         parameters.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]

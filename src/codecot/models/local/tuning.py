@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codecot.models.batches import LARGEST_LOCAL_BATCH
+
 
 def available_cores(system: Path = Path("/sys")) -> int | None:
     """The physical cores that this process may use. None, where we cannot tell, leaves the count to llama.cpp.
@@ -31,10 +33,10 @@ def _read(path: Path) -> str:
 @dataclass(frozen=True)
 class Tuning:
     threads: int | None = field(default_factory=available_cores)
-    slots: int = 1  # each has a context of its own, which is 1.6 GB for SmolLM2-1.7B
-    context_tokens: int = 8192
+    slots: int = LARGEST_LOCAL_BATCH  # replies that can be written at once
+    context_tokens: int = 8192  # for all slots together; it takes 1.6 GB with SmolLM2-1.7B
     cache_mib: int = 2048  # for the states of earlier prompts, filled on demand; 0 turns prefix reuse off
-    speculation: bool = True
+    speculation: bool = False  # on a CPU it gains nothing alone and slows a batch; a GPU always uses it
     flash_attention: bool = False  # on a CPU it reads a little faster and writes slower; a GPU always may use it
     repack_weights: bool = True
     spin_count: int = 1000  # OpenMP's own 300,000 burns the time that a thread held up by other work needs

@@ -1,7 +1,9 @@
 """Turns `local` or `local:SOMETHING` into one GGUF file on disk."""
 
 import hashlib
+import importlib.util
 import logging
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +47,15 @@ def resolve_local(spec: str) -> LocalModel:
     return _hub_model(source)
 
 
+def require_engine() -> None:
+    """Refuses the local model where llama.cpp is not installed."""
+    if importlib.util.find_spec("xllamacpp") is None:
+        raise InputError(
+            "The local model needs the xllamacpp package, which is installed only on systems that it has a wheel for. "
+            "Try `pip install xllamacpp`, or name another model: --model openai/gpt-4o-mini, or --model ollama/NAME."
+        )
+
+
 def _could_be_on_hub(source: str) -> bool:
     match = re.fullmatch(r"\w[\w.-]*/(\w[\w.-]*)(/.+\.gguf)?", source, re.IGNORECASE)
     return match is not None and bool(match[2] or not match[1].lower().endswith(".gguf"))
@@ -72,6 +83,8 @@ def _default_model() -> LocalModel:
 def _hub_model(source: str) -> LocalModel:
     if model := _fetched_before(source):
         return model
+    if not os.environ.get("CODECOT_ENGINE_URL"):
+        require_engine()  # before gigabytes are fetched in vain
     with cache.preparing():
         if model := _fetched_before(source):
             return model

@@ -1,0 +1,120 @@
+"""`codecot run` against a stand-in for each service, with the names and variables that its users know."""
+
+import json
+
+import pytest
+from support import services
+from support.scripted import block
+from support.services import SERVICES
+from support.toy import toy_problem
+
+import codecot
+from codecot.models.prices import listed_price
+from codecot.modules.planner import Planner
+
+# What a service does first and how often; then the exit code, the tasks passed, and words that the user must see.
+OUTCOMES = {
+    "busy": (2, 0, 1, ""),
+    "broken": (2, 0, 1, ""),
+    "filtered": (1, 0, 0, ""),
+    "no credit": (1, 1, 0, "quota for"),
+    "too long": (9, 1, 0, "Context overflow"),
+    "bad key": (1, 2, 0, "_API_KEY"),
+}
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waited = []
+    monkeypatch.setattr("codecot.models.refusals.sleep", waited.append)
+    return waited
+
+
+@pytest.fixture
+def service(request, monkeypatch, waits):
+    stand_in = request.param(block("def plus_1(x):\n    return x + 1"))
+    monkeypatch.setattr("codecot.models.server.OPENAI_ADDRESS", f"{stand_in.address}/v1")
+    for name, value in stand_in.environment.items():
+        monkeypatch.setenv(name, value)
+    yield stand_in
+    stand_in.close()
+
+
+@pytest.fixture
+def run(cli, service, tmp_path):
+    """Gives the finished command, with the `exchanges` of its one task and whether that `passed`."""
+    (tmp_path / "task.jsonl").write_text(json.dumps(toy_problem(1)), encoding="utf-8")
+
+    def run(*flags):
+        task = "--dataset", tmp_path / "task.jsonl", "--out", tmp_path / "run"
+        done = cli("run", "--model", service.model, *task, "--steps", 0, "--ensemble", 1, "--shots", 2, *flags)
+        path = tmp_path / "run/results.jsonl"
+        results = [json.loads(line) for line in path.read_text("utf-8").splitlines()] if path.exists() else []
+        done.passed = sum(result["status"] == "passed" for result in results)
+        done.exchanges = [exchange for result in results for exchange in result["solution"]["exchanges"]]
+        return done
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("service", "failure"), [(each, name) for each in SERVICES for name in each.failures], indirect=["service"]
+)
+def test_each_documented_failure_has_its_outcome(run, service, failure):
+    times, code, passed, words = OUTCOMES[failure]
+    service.script = [failure] * times
+    done = run()
+    assert (done.code, done.passed) == (code, passed), done.err
+    assert words in done.err and services.KEY not in done.err
+    assert [exchange["filtered"] for exchange in done.exchanges] == [failure == "filtered"] * (code == 0)
+
+
+@pytest.mark.parametrize("service", SERVICES, indirect=True)
+def test_a_model_that_thinks_gets_room_and_its_version_is_recorded(run, service):
+    done = run()
+    (exchange,) = done.exchanges
+    assert (done.passed, exchange["model_version"], exchange["cut_off"]) == (1, "v-2026", False)
+    assert (exchange["cost"]["prompt_tokens"], exchange["cost"]["completion_tokens"]) == (100, 20)
+
+
+@pytest.mark.parametrize("service", SERVICES, indirect=True)
+@pytest.mark.parametrize("flags", [["--no-thinking"], ["--reasoning-effort", "low"]])
+def test_thinking_can_be_turned_down(run, service, flags):
+    assert run(*flags).passed == 1
+    assert [service.thinks(body) for body in service.answered] == [False]
+
+
+@pytest.mark.parametrize("service", [services.Ollama], indirect=True)
+def test_a_limit_that_the_user_chose_is_kept(run, service):
+    assert [exchange["cut_off"] for exchange in run("--max-tokens", 500).exchanges] == [True]
+    assert [body["max_tokens"] for body in service.bodies] == [500]
+
+
+@pytest.mark.parametrize("service", [services.Gemini], indirect=True)
+def test_geminis_wait_is_obeyed(run, service, waits):
+    service.script = ["busy"]
+    assert (run().passed, waits) == (1, [26])
+
+
+@pytest.mark.parametrize("service", [services.Anthropic], indirect=True)
+def test_claude_gets_the_plans_schema_without_its_bounds(service):
+    step = {"step_id": 1, "title": "Fix", "reasoning": "Wrong.", "action": "Fix f.", "depends_on": []}
+    service.text = json.dumps({"goal": "Fix f", "steps": [step]})
+    assert Planner()(module="def f(): ...", goal="Fix f", model=codecot.connect(service.model)).plan
+    (body,) = service.bodies
+    assert body["output_config"]["format"]["schema"]["required"] == ["goal", "steps"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "claude-haiku-4-5",
+        "openrouter/anthropic/claude-haiku-4.5",
+        "bedrock/anthropic.claude-haiku-4-5-20251001-v1:0",
+        "bedrock/converse/global.anthropic.claude-haiku-4-5-20251001-v1:0",
+        "vertex_ai/claude-haiku-4-5@20251001",
+        "anthropic/claude-haiku-4-5@http://localhost:4000/v1",
+    ],
+)
+def test_a_price_is_found_under_each_spelling(name):
+    assert listed_price(name) == pytest.approx(listed_price("anthropic/claude-haiku-4-5"), rel=0.11)
