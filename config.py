@@ -1,11 +1,12 @@
-"""What Cognify needs to tune workflow.py: tasks, a way to score an answer, and the recipes to search.
+"""What Cognify needs to tune a workflow file: tasks, a way to score an answer, and the recipes to search.
 
 The environment chooses the rest:
 
     CODECOT_MODEL, CODECOT_BASE_URL   the model; by default a small one that runs on this computer
+    CODECOT_STRONG_MODEL              a second, dearer model; the search then tries escalating to it
     CODECOT_DATASET                   humaneval by default, or your own file
     CODECOT_SEARCH                    small (the default for a local model) or full
-    CODECOT_SPACE                     narrows knobs: "shots=0,1 steps=0-2 guard=off"
+    CODECOT_SPACE                     the values of any knobs: "shots=0,1 steps=0-2 guard=off"
     CODECOT_TRIALS, CODECOT_TASKS     how many trials, and how many TRAIN[,VAL[,TEST]] tasks
 """
 
@@ -13,9 +14,7 @@ from pathlib import Path
 
 import cognify
 
-from codecot.evaluation.grader import grade
-from codecot.optimize.cognify_bridge import Plan, create_search
-from codecot.optimize.space import FULL_SPACE
+from codecot import FULL_SPACE, Plan, create_search, grade
 
 search = create_search(
     full=Plan(FULL_SPACE, trials=30, train=40, val=20),

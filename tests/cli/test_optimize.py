@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import signal
 import sqlite3
@@ -10,16 +11,17 @@ from pathlib import Path
 
 import optuna
 import pytest
+from support.planned import WORKFLOW, planned_answer
 from support.scripted import Refusal, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, write_toy_dataset
 
 from codecot.evaluation.datasets import load_dataset
 from codecot.optimize.cogfile import read_cog
-from codecot.optimize.search.journal import Journal
+from codecot.optimize.search.trial_store import TrialStore
 from codecot.studies.run_folder import read_run
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "search-v1"
-PLAIN = "--no-guard", "--no-examples"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PLAIN = "--no-guard", "--no-examples", "--tests", "--space", "inline_tests=off temperature=default"
 TINY = *PLAIN, "--shots", "1", "--ensemble", "1", "--steps", "0-2", "--limit", "3"
 SMALL = *PLAIN, "--shots", "0,1", "--ensemble", "1,3", "--steps", "0-2", "--limit", "5", "--trials", "9"
 
@@ -59,6 +61,14 @@ def study_in(folder):
     return optuna.load_study(study_name=None, storage=f"sqlite:///{folder / 'study.sqlite'}")
 
 
+def restored(fixture, folder):
+    shutil.copytree(FIXTURES / fixture, folder)
+    database = sqlite3.connect(folder / "study.sqlite")
+    database.executescript((folder / "study.sql").read_text(encoding="utf-8"))
+    database.close()
+    return folder
+
+
 def course(folder):
     return [(trial.params, trial.values, trial.user_attrs) for trial in study_in(folder).trials]
 
@@ -67,15 +77,16 @@ def test_it_finds_knobs_that_help_only_together_and_tests_only_the_winner(optimi
     model = scripted(answering(lambda asked, number: asked.shots == 2 and not asked.cot and asked.sample == 2))
     found = optimize(*model.flags, "--limit", 8, "--trials", 24, "--json")
 
-    best = {"shots": 2, "cot": False, "ensemble": 3, "steps": 0, "guard": False, "examples": False, "tests": True}
+    best = {"shots": 2, "cot": False, "ensemble": 3, "steps": 0, "guard": False, "examples": True, "tests": False}
+    best |= {"inline_tests": False, "temperature": None, "escalate": 0}
     assert found["best"] == best == read_cog(tmp_path / "out" / "best.cog").recipe.model_dump()
     assert (found["test"]["difference"], found["test"]["within_noise"]) == (1.0, False)
     assert found["endings"]["outrun"] > 0
 
     held_out = [asked.function in functions(tasks, "test") for asked in model.asked]
     assert held_out == sorted(held_out)
-    assert held_out.count(False) == found["requests"] <= 30 * (8 + 6)
-    assert held_out.count(True) == 8 * (4 + 1)
+    assert held_out.count(False) == found["requests"] <= 45 * (8 + 6)
+    assert held_out.count(True) == 8 * (3 + 1)
     assert sorted(path.name for path in (tmp_path / "out" / "test").iterdir()) == ["best", "standard"]
     assert not any(mark in json.dumps(asked.body) for asked in model.asked for mark in (HIDDEN_MARK, CANONICAL_MARK))
 
@@ -97,7 +108,7 @@ def test_val_decides_between_finalists_and_a_small_gain_is_called_noise(optimize
     printed = optimize(*model.flags, *TINY, "--no-cot", "--steps", "0,1").out
 
     assert "Best: shots=1 cot=off ensemble=1 steps=1 " in printed
-    assert "1 fixed, 0 broken\n  Within noise" in printed
+    assert "1 fixed, 0 broken\n    Within noise" in printed
     assert "docstrings' examples" not in printed
 
 
@@ -151,15 +162,15 @@ def test_every_way_of_getting_there_gives_the_same_search(optimize, scripted, cl
     assert process.wait() == -signal.SIGKILL
     hooks.clear()
 
-    add = Journal.add
+    add = TrialStore.add
 
-    def add_and_interrupt(journal, trial, started):
-        add(journal, trial, started)
+    def add_and_interrupt(store, trial, started):
+        add(store, trial, started)
         if trial.still_racing:
             os.kill(os.getpid(), signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "add", add_and_interrupt)
+        patch.setattr(TrialStore, "add", add_and_interrupt)
         optimize(*flags, code=130)
     assert_same("out", *flags)
 
@@ -234,14 +245,88 @@ def test_a_dry_run_bounds_the_real_one_and_sends_and_writes_nothing(optimize, sc
 
 
 def test_a_search_of_format_1_goes_on_and_a_newer_one_is_refused(optimize, tmp_path):
-    out = shutil.copytree(FIXTURE, tmp_path / "out")
-    database = sqlite3.connect(out / "study.sqlite")
-    database.executescript((out / "study.sql").read_text(encoding="utf-8"))
-    database.close()
-    flags = *TINY, "--no-cot", "--limit", 1, "--replay", out / "replies.jsonl"
+    out = restored("search-v1", tmp_path / "out")
+    flags = *TINY[:2], *TINY[5:], "--no-cot", "--limit", 1, "--replay", out / "replies.jsonl"
 
     assert "2 of 3 trials are done already" in optimize(*flags).err
     assert len(study_in(out).trials) == 3
     manifest = json.loads((out / "search.json").read_bytes())
-    (out / "search.json").write_text(json.dumps(manifest | {"version": 2}), encoding="utf-8")
+    (out / "search.json").write_text(json.dumps(manifest | {"version": 3}), encoding="utf-8")
     assert "Upgrade codecot" in optimize(*flags, code=2).err
+
+
+def test_a_format_1_search_of_the_default_space_keeps_that_space_and_its_winner(optimize, tmp_path):
+    out = restored("search-v1-default-space", tmp_path / "out")
+    before = json.loads((out / "search.json").read_bytes())
+    tasks = write_toy_dataset(tmp_path / "25.jsonl", tasks=25)
+    flags = "--dataset", tasks, "--limit", 2, "--replay", FIXTURES / "toy-replies-v1.jsonl.gz", "--json"
+
+    again = optimize(*flags, "--trials", 4)
+    assert again["best"].items() >= before["result"]["best"].items()
+    assert (again["requests"], again["winners_tested"]) == (before["result"]["requests"], 1)
+
+    longer = optimize(*flags, "--trials", 12)
+    assert longer["recipes_evaluated"] == 12 and "not recorded" not in longer["endings"]
+    assert all(row["recipe"]["tests"] and row["recipe"]["ensemble"] <= 5 for row in longer["trials"])
+    assert json.loads((out / "search.json").read_bytes())["settings"] == before["settings"]
+    assert "--steps was" in optimize(*flags, "--steps", 1, code=2).err
+
+
+def test_a_workflows_knob_is_searched_and_the_winner_needs_that_workflow(optimize, scripted, cli, tasks, tmp_path):
+    model = scripted(planned_answer)
+    flags = *model.flags, *PLAIN, "--workflow", WORKFLOW, "--limit", 2, "--set", "shots=0", "--set", "cot=off"
+    printed = optimize(*flags, "--space", "ensemble=1 steps=0 plan=none,long").out
+    assert "Tried 2 of 2 distinct" in printed and "plan=long on" in printed and "best      2 passed" in printed
+
+    use = shlex.split(next(line for line in printed.splitlines() if line.startswith("  codecot run")))[1:-2]
+    rest = *model.flags, "--dataset", tasks, "--limit", 2, "--out", tmp_path / "run", "--json"
+    assert json.loads(cli(*use, *rest).out)["passed"] == 2
+    assert "--workflow" in cli("run", "--cog", tmp_path / "out" / "best.cog", *rest).err
+    assert "plan in --space was none,long" in optimize(*flags, "--space", "ensemble=1 steps=0", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--space", "plan=long"], "no knob 'plan'"),
+        (["--set", "steps=1,2"], "--set takes one value"),
+        (["--set", "steps"], "Name each knob once"),
+        (["--steps", "1", "--space", "steps=2"], "steps is given as 1 and as 2"),
+        (["--space", "escalate=0,1"], "Give --strong-model"),
+    ],
+)
+def test_a_bad_space_is_refused_before_anything_is_asked_or_written(optimize, scripted, tmp_path, flags, message):
+    model = scripted()
+    assert message in optimize(*model.flags, *flags, code=2).err
+    assert model.asked == [] and not (tmp_path / "out").exists()
+
+
+def test_the_winner_is_set_beside_the_best_named_strategy(optimize, scripted, tmp_path):
+    model = scripted(answering(lambda asked, number: asked.sample == (7 if number % 2 else 2)))
+    flags = *model.flags, "--shots", 1, "--no-cot", "--steps", 0, "--no-tests", "--no-guard", "--temperature", 0.5
+    found = optimize(*flags, "--limit", 6, "--json")
+    assert (found["finalists"][0]["name"], found["strategy"]["name"]) == ("retry ensemble=10", "retry")
+    assert read_run(tmp_path / "out" / found["test_runs"]["strategy"]).settings.recipe.ensemble == 5
+    assert found["test"]["difference"] == 1 > found["strategy"]["test"]["difference"] > 0
+    assert "the best named strategy on train" in optimize(*flags, "--limit", 6).out
+
+
+def test_a_strong_model_puts_escalation_on_a_front_in_dollars(optimize, scripted, tasks):
+    server = scripted(answering(lambda asked, n: asked.body["model"] == "large" or n % 2), models=("small", "large"))
+    flags = "--model", "small", "--strong-model", "large", "--base-url", server.url, "--price", "1,1"
+    space = "shots=1 cot=off ensemble=1 steps=0 guard=off inline_tests=off temperature=default"
+    found = optimize(*flags, "--strong-price", "50,50", "--space", space, "--limit", 4, "--json")
+
+    cheap, cascade = found["front"]
+    assert (found["cost_unit"], cheap["name"], cascade["recipe"]["escalate"]) == ("dollars", "standard", 1)
+    assert cascade["train"]["passed"] == 4 > cheap["train"]["passed"]
+    assert 5 * cheap["cost"] < cascade["cost"] < 50 * cheap["cost"]
+    assert found["requests"] == sum(asked.function not in functions(tasks, "test") for asked in server.asked)
+
+
+def test_a_replay_leaves_out_and_names_what_was_not_recorded(optimize, scripted, cli, tmp_path):
+    flags = *PLAIN, "--no-cot", "--ensemble", 1, "--steps", 0, "--limit", 2
+    optimize(*scripted().flags, *flags, "--shots", 1, out="recorded")
+    cli("store", "export", tmp_path / "replies.jsonl")
+    printed = optimize(*flags, "--replay", tmp_path / "replies.jsonl").out
+    assert "(1 finished, 2 not recorded)" in printed and "The replay lacks replies for 2 recipes" in printed

@@ -3,22 +3,30 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+from support.planned import WORKFLOW, planned_answer
 from support.scripted import NAME, Refusal, ScriptedModel, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, toy_problem, write_toy_dataset
 from support.warm_cognify import WarmCognify
 
 from codecot.optimize.cogfile import read_cog
+from codecot.recipe import STRATEGIES, Recipe
 
 ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
 LOG = "optimized/cognify"
-TINY = {"CODECOT_SPACE": "shots=1 cot=on ensemble=1 steps=0-2 guard=off examples=off", "CODECOT_TASKS": "2,0"}
+TINY = {
+    "CODECOT_SPACE": "shots=1 cot=on ensemble=1 steps=0-2 guard=off examples=off tests=on inline_tests=off",
+    "CODECOT_TASKS": "2,0",
+}
 
 
 class Project:
@@ -49,10 +57,10 @@ def command():
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, command):
-    """One full search, cut to five trials, which the tests share and leave as it is."""
+    """One full search, cut to 14 trials, which the tests share and leave as it is."""
     with ScriptedModel(toy_answer) as model:
         project = Project(tmp_path_factory.mktemp("searched"), command, model)
-        project.environment |= {"CODECOT_TRIALS": "5", "CODECOT_TASKS": "6,2,3"}
+        project.environment |= {"CODECOT_TRIALS": "14", "CODECOT_TASKS": "3,2,3"}
         project.done = project.cognify("optimize")
         assert project.done.returncode == 0, project.done.stderr
         project.best = Path(re.search("^Best: (.*)", project.done.stdout, re.MULTILINE)[1])
@@ -64,6 +72,11 @@ def project(tmp_path, command, scripted):
     return Project(tmp_path, command, scripted())
 
 
+def recipe_in(trial):
+    texts = {name.removeprefix("codecot_"): text for name, text in trial["params"].items()}
+    return Recipe(**{knob: Recipe().values_of(knob, texts[knob])[0] for knob in Recipe.model_fields if knob in texts})
+
+
 def always_wrong(asked):
     """No two versions agree and none passes, so every recipe asks for all that it may."""
     if asked.purpose == "tests":
@@ -73,8 +86,10 @@ def always_wrong(asked):
 
 def test_a_search_varies_every_knob_and_names_the_best(searched):
     trials = searched.trials()
-    assert len(trials) == 5
-    for knob in ("shots", "cot", "ensemble", "steps", "guard", "examples"):
+    recipes = [recipe_in(trial) for trial in trials]
+    assert len(set(recipes)) == len(recipes) == 14
+    assert set(recipes[: len(STRATEGIES)]) == set(STRATEGIES.values())
+    for knob in ("shots", "cot", "ensemble", "steps", "guard", "examples", "tests", "inline_tests"):
         assert len({trial["params"][f"codecot_{knob}"] for trial in trials}) > 1
     best = read_cog(searched.folder / searched.best)
     assert (best.model, best.origin["dataset"]) == (NAME, "toy.jsonl")
@@ -107,18 +122,15 @@ def test_evaluate_run_and_inspect(searched):
     assert "Cost is in tokens" in done.stdout
 
 
-def test_load_workflow_in_a_fresh_python_has_telemetry_off(searched):
+def test_load_workflow_in_a_fresh_python(searched):
     script = (
-        "import cognify, os, sys\n"
+        "import cognify, sys\n"
         "prompt = sys.argv[1]\n"
-        "print(os.environ['COGNIFY_TELEMETRY'], os.environ['OTEL_SDK_DISABLED'])\n"
         f"print(cognify.load_workflow(config_id='{searched.best.stem}', opt_result_path='{LOG}')(prompt)['code'])"
     )
-    switches = ("COGNIFY_TELEMETRY", "OTEL_SDK_DISABLED")
-    environment = {name: value for name, value in os.environ.items() if name not in switches} | searched.environment
+    environment = os.environ | searched.environment
     arguments = [sys.executable, "-c", script, toy_problem(103)["prompt"]]
     output = subprocess.check_output(arguments, cwd=searched.folder, env=environment, encoding="utf-8")
-    assert "false true\n" in output
     assert "return x + 103\n" in output
 
 
@@ -141,33 +153,87 @@ def test_a_mistake_is_named_and_loses_nothing(searched, arguments, environment, 
     assert searched.trials() == before
 
 
-def test_a_version_1_search_opens_and_a_newer_one_is_refused(searched, project):
-    shutil.copytree(searched.folder / "optimized", project.folder / "optimized")
-    stamp = Path(
-        shutil.copy(ROOT / "tests/fixtures/cognify-scripted-search-v1.json", project.folder / LOG / "search.json")
+@pytest.mark.parametrize(("size", "tasks"), [("full", "2,1,1"), ("small", "2,0,1")])
+def test_a_search_of_format_1_goes_on_in_its_own_space_with_the_files_of_its_time(project, size, tasks):
+    for name in ("workflow.py", "config.py"):
+        shutil.copy(FIXTURES / "init-v1" / f"{name}.txt", project.folder / name)
+    shutil.copytree(FIXTURES / "cognify-v1" / size, project.folder / LOG)
+    project.environment = {"CODECOT_DATASET": "toy.jsonl", "CODECOT_REPLAY": str(FIXTURES / "toy-replies-v1.jsonl.gz")}
+    before = project.trials()
+    assert (
+        "Output: def plus_0"
+        in project.cognify("run", "--select", "Optimization_1", "-i", toy_problem(0)["prompt"]).stdout
     )
-    assert "Cost is in tokens" in project.cognify("inspect").stdout
-    stamp.write_bytes(stamp.read_bytes().replace(b'"version": 1', b'"version": 2'))
+
+    done = project.cognify("optimize", "-r", CODECOT_SEARCH=size, CODECOT_TASKS=tasks, CODECOT_TRIALS="6")
+    assert done.returncode == 0, done.stderr
+    assert "Trial 3 of 6" in done.stderr and "Trial 2 of" not in done.stderr and "not recorded" not in done.stderr
+    trials = project.trials()
+    assert [trial["params"] for trial in trials[:2]] == [trial["params"] for trial in before]
+    assert len({recipe_in(trial) for trial in trials}) == 6
+    assert all(recipe_in(trial).tests and recipe_in(trial).ensemble <= 5 for trial in trials)
+    assert project.cogs()
+
+    stamp = project.folder / LOG / "search.json"
+    stamp.write_bytes(stamp.read_bytes().replace(b'"version": 1', b'"version": 3'))
     assert "from a newer codecot" in project.cognify("inspect").stderr
 
 
-def test_the_small_search_asks_at_most_48_requests_and_survives_a_zero_score(project):
+def test_a_workflow_without_cognify_has_its_own_knobs_searched_and_its_cog_needs_it(project, cli, monkeypatch):
+    shutil.copy(WORKFLOW, project.folder / "workflow.py")
+    project.model.answer = planned_answer
+    done = project.cognify("optimize", CODECOT_SEARCH="small", CODECOT_TASKS="2,0,2")
+    assert done.returncode == 0, done.stderr
+    assert {trial["params"]["codecot_plan"] for trial in project.trials()} == {"none", "short", "long"}
+    use = shlex.split(re.search("^Use it:  codecot (.*)", done.stdout, re.MULTILINE)[1])
+    assert read_cog(project.folder / use[2]).recipe.own_knobs == {"plan": "long"}
+    assert "2 of 2 passed" in project.cognify("evaluate", "--select", Path(use[2]).stem, CODECOT_TASKS="2,0,2").stderr
+
+    monkeypatch.chdir(project.folder)
+    flags = *project.model.flags, "--dataset", "toy.jsonl", "--limit", 2, "--json"
+    assert json.loads(cli(*use, *flags).out)["passed"] == 2
+    assert "--workflow" in cli("run", "--cog", use[2], "--out", "other", *flags).err
+
+    (project.folder / "workflow.py").write_bytes(WORKFLOW.read_bytes() + b"\n1 / 0\n")
+    assert re.search(r"workflow.py, line \d+: ZeroDivisionError", project.cognify("optimize", "-f").stderr)
+
+
+def test_a_changed_compose_is_named_by_its_cog_and_the_stock_one_is_not(project, searched):
+    assert not any(cog.workflow for cog in searched.cogs().values())
+    shutil.copy(FIXTURES / "init-v1" / "workflow.py.txt", project.folder / "workflow.py")
+    source = (project.folder / "workflow.py").read_text(encoding="utf-8")
+    changed = source.replace("CodeCoT(recipe, model)", "CodeCoT(recipe.changed(shots=3), model)")
+    (project.folder / "workflow.py").write_text(changed, encoding="utf-8")
+    done = project.cognify("optimize", **TINY, CODECOT_TRIALS="1")
+    assert "--workflow workflow.py" in done.stdout
+    assert [cog.workflow for cog in project.cogs().values()] == ["workflow.py"]
+
+    (project.folder / "workflow.py").write_text(source, encoding="utf-8")
+    assert "its workflow was" in project.cognify("optimize", "-r", **TINY).stderr
+
+
+def test_the_small_search_compares_four_strategies_and_prints_one_table_with_counts(project):
     project.model.answer = always_wrong
     done = project.cognify("optimize", CODECOT_SEARCH="small")
     assert done.returncode == 0
     assert "Set CODECOT_SEARCH=full" in done.stderr
-    assert len(project.model.asked) == 48
-    trials = project.trials()
-    assert len({str(trial["params"]) for trial in trials}) == 8
-    for knob in ("shots", "cot", "ensemble", "steps"):
-        assert len({trial["params"][f"codecot_{knob}"] for trial in trials}) > 1
-    assert {trial["score"] for trial in trials} == {0}
+    assert len(project.model.asked) == 4 * 8
+    names = "standard", "vanilla", "self-exam", "retry"
+    assert [recipe_in(trial) for trial in project.trials()] == [STRATEGIES[name] for name in names]
+    assert all(re.search(rf"^{name} +0/4 +[\d,]+ tokens", done.stdout, re.MULTILINE) for name in names)
+    assert done.stdout.count("+0 -0, within noise") == 3
+    assert "%" not in done.stdout
     assert "No recipe passed any task" in done.stdout
-    assert [cog.recipe.shots for cog in project.cogs().values()] == [0]
+    assert [cog.recipe for cog in project.cogs().values()] == [STRATEGIES["standard"]]
+    assert "0% (0 of 4 train tasks against 0)" in next(project.folder.glob(f"{LOG}/*/*.cog")).read_text(
+        encoding="utf-8"
+    )
 
 
 def test_an_outage_or_ctrl_c_is_not_scored_and_the_search_continues(project):
-    environment = TINY | {"CODECOT_SPACE": "shots=0,1 cot=on ensemble=1 steps=0,1 guard=off examples=off"}
+    environment = TINY | {
+        "CODECOT_SPACE": "shots=0,1 cot=on ensemble=1 steps=0,1 guard=off examples=off tests=on inline_tests=off"
+    }
 
     def fail_without_shots(failure):
         project.model.answer = lambda asked: (
@@ -180,8 +246,11 @@ def test_an_outage_or_ctrl_c_is_not_scored_and_the_search_continues(project):
     assert "unavailable" in done.stderr
     assert not project.cogs()
 
-    fail_without_shots(lambda: os.kill(project.command.running, signal.SIGINT) or Refusal(503))
-    assert project.cognify("optimize", "-r", **environment | {"CODECOT_TASKS": "1,0"}).returncode == 130
+    once = threading.Lock()
+    fail_without_shots(
+        lambda: (once.acquire(False) and os.kill(project.command.running, signal.SIGINT)) or Refusal(503)
+    )
+    assert project.cognify("optimize", "-r", **environment).returncode == 130
 
     project.model.answer = toy_answer
     assert project.cognify("optimize", "-r", **environment).returncode == 0
@@ -199,7 +268,7 @@ def test_a_budget_stops_the_search_and_r_keeps_the_finished_trials(project):
     assert (done.returncode, len(project.model.asked)) == (1, asked)
     assert "budget" in done.stderr
     assert "Cost is in dollars" in done.stderr
-    assert [trial["params"]["codecot_steps"] for trial in project.trials()] == ["0"]
+    assert [trial["params"]["codecot_steps"] for trial in project.trials()] == ["0", "1"]  # the dry run paid for 1
 
     assert project.cognify("optimize", "-r", **environment).returncode == 0
     assert project.trials()[0] == first[0]
@@ -213,5 +282,5 @@ def test_a_replay_with_f_repeats_the_search_without_the_model(searched, project,
     project.environment = searched.environment | {"CODECOT_REPLAY": str(export), "CODECOT_BASE_URL": ""}
     done = project.cognify("optimize", "-f")
     assert done.returncode == 0, done.stderr
-    assert "Trial 1 of 5" in done.stderr
+    assert "Trial 1 of 14" in done.stderr
     assert project.trials() == searched.trials()

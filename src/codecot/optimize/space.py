@@ -3,92 +3,204 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from codecot.errors import InputError
-from codecot.recipe import Recipe
+from codecot.optimize.sharing import most_requests
+from codecot.recipe import STRATEGIES, Recipe, Value, spell
 
-Value = int | bool
-
-_SWITCH_WORDS = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
-_RANGE = re.compile(r"([0-9]{1,3})(?:[-\u2013]([0-9]{1,3}))?")
+# One of these knobs can be without effect, depending on the others.
+_DEPENDENT = ("ensemble", "steps", "escalate", "guard", "examples", "tests", "inline_tests", "temperature")
+_MOST_COMBINATIONS = 100_000  # of those knobs; the default space has 2,880 at most
+_ESCALATIONS = (0, 1, 2)
 
 
 @dataclass(frozen=True)
 class Space:
-    """The values that each searched knob may take, in rising order. Other knobs keep Recipe's defaults."""
+    """A set of recipes: every combination of some knobs' values.
+
+    Args:
+        values: What each searched knob may be, in rising order.
+        original: The recipe that gives the knobs, and the value of each that is not searched.
+        has_examples: Whether any task has examples to run.
+        temperature: The model's own temperature, which `temperature=default` stands for.
+    """
 
     values: Mapping[str, tuple[Value, ...]]
+    original: Recipe = field(default_factory=Recipe)
+    has_examples: bool = True
+    temperature: float | None = None
 
     def narrowed(self, **knobs: str | None) -> "Space":
         """A copy in which each named knob takes the values in its text, such as "0,2", "0-3" or "on,off".
 
-        None leaves a knob alone. Any value that a Recipe accepts may be given, searched by default or not.
+        None leaves a knob alone. Any value that the recipe accepts may be given, searched by default or not.
         """
-        for knob in knobs:
-            if knob not in self.values:
-                raise InputError(f"{knob!r} is not a searched knob. Choose from {', '.join(self.values)}.")
-        given = {knob: parse_values(knob, text) for knob, text in knobs.items() if text is not None}
-        return Space({**self.values, **given})
+        given = {knob: self._read(knob, text) for knob, text in knobs.items() if text is not None}
+        space = replace(self, values={**self.values, **given})
+        if math.prod(len(space.values_of(knob)) for knob in _DEPENDENT) > _MOST_COMBINATIONS:
+            raise InputError(
+                f"The space has over {_MOST_COMBINATIONS:,} recipes for each prompt. "
+                "List fewer values, such as ensemble=1,10,100 in place of a range."
+            )
+        return space
 
     def narrowed_by(self, text: str) -> "Space":
         """As `narrowed`, from one text in the form that `str` gives: "shots=0,1 steps=0-3 guard=off"."""
-        before, *parts = re.split(r"(\w+)\s*=", text)
-        knobs = parts[::2]
-        if before.strip() or len(set(knobs)) < len(knobs):
-            raise InputError(f'Cannot read {text!r}. Name each knob once, as in "shots=0,1 steps=0-3 guard=off".')
-        return self.narrowed(**{knob: values.strip(" ,;") for knob, values in zip(knobs, parts[1::2], strict=True)})
+        return self.narrowed(**knobs_in(text))
+
+    def for_workflow(self, original: Recipe, *, can_escalate: bool = False) -> "Space":
+        """A copy that also searches the switches and Literals of `original`'s class, and `escalate` if it can."""
+        own = {knob: choices for knob in original.own_knobs if (choices := original.choices_of(knob))}
+        added = ({"escalate": _ESCALATIONS} if can_escalate else {}) | own
+        values = {**self.values, **{knob: choices for knob, choices in added.items() if knob not in self.values}}
+        return replace(self, values=values, original=original if can_escalate else original.changed(escalate=0))
+
+    def as_stored(self, stored: Mapping[str, str], default: "Space") -> "Space":
+        """The space of an earlier search whose knobs were `stored`, changed only where this differs from `default`."""
+        given = {
+            knob: values
+            for knob, values in self.values.items()
+            if values != default.values.get(knob) and (knob in stored or values != (getattr(_DEFAULTS, knob, ()),))
+        }
+        return replace(self, values={knob: self._read(knob, text) for knob, text in stored.items()} | given)
+
+    def values_of(self, knob: str) -> tuple[Value, ...]:
+        return self.values.get(knob, (getattr(self.original, knob),))
+
+    def recipe(self, knobs: Mapping[str, Value] | Recipe) -> Recipe | None:
+        """The one recipe that stands for all that must behave as `knobs` do. None if the workflow refuses them.
+
+        A knob that is left out, or whose value is not in the space, takes the original's value or else its lowest.
+        """
+        given = dict(knobs)
+        inside = {
+            knob: given[knob] if knob in given and given[knob] in values else self._usual(knob, self.original)
+            for knob, values in self.values.items()
+        }
+        try:
+            recipe = self.original.with_knobs(inside)
+            return recipe.with_knobs({knob: self._usual(knob, _DEFAULTS) for knob in self._without_effect(recipe)})
+        except InputError:
+            return None
+
+    def around(self, knobs: Mapping[str, Value] | Recipe, most_changes: int | None = None) -> Iterator[Recipe]:
+        """The recipes with no knob changed, then with one, and so on. Those that behave alike come as one recipe."""
+        start = dict(knobs)
+        others = {knob: [v for v in values if v != start.get(knob)] for knob, values in self.values.items()}
+        others = {knob: values for knob, values in others.items() if values}
+        for count in range(1 + (len(others) if most_changes is None else most_changes)):
+            for names in itertools.combinations(others, count):
+                for values in itertools.product(*(others[name] for name in names)):
+                    if recipe := self.recipe(start | dict(zip(names, values, strict=True))):
+                        yield recipe
+
+    def count_distinct(self) -> int:
+        """How many recipes can behave differently."""
+        dependent = replace(self, values={knob: self.values_of(knob) for knob in _DEPENDENT}, original=_DEFAULTS)
+        distinct = {dependent.recipe(recipe) for recipe in dependent}
+        return len(distinct) * math.prod(len(values) for knob, values in self.values.items() if knob not in _DEPENDENT)
+
+    def strategies(self) -> dict[str, Recipe]:
+        """The named strategies that lie in the space, with a workflow's own knobs at their defaults where allowed."""
+        found = {}
+        for name, preset in STRATEGIES.items():
+            recipe, idle = self.recipe(self._own_defaults | dict(preset)), self._without_effect(preset)
+            if recipe and all(getattr(recipe, knob) == value for knob, value in preset if knob not in idle):
+                found[name] = recipe
+        return found
+
+    def first_recipes(self) -> list[Recipe]:
+        """What every search tries first: the plainest recipe, the named strategies, and the workflow's own knobs."""
+        plainest = {knob: values[0] for knob, values in self.values.items() if knob in ("ensemble", "steps")}
+        recipes = [self.recipe(self._own_defaults | dict(STRATEGIES["standard"]) | plainest)]
+        recipes += sorted(self.strategies().values(), key=most_requests)
+        if escalations := [count for count in self.values_of("escalate") if count]:
+            recipes.append(self.recipe(dict(STRATEGIES["retry"]) | plainest | {"escalate": escalations[0]}))
+        recipes.append(self.recipe(self.original))
+        for knob in self.original.own_knobs:
+            recipes += [self.recipe(dict(self.original) | {knob: value}) for value in self.values_of(knob)]
+        if found := _distinct(recipes) or list(itertools.islice(self.around(self.original), 1)):
+            return found
+        raise InputError(f"The workflow's recipe accepts no combination of {self}. Give other values.")
+
+    def is_new_ground(self, recipe: Recipe, tried: Iterable[Recipe]) -> bool:
+        """Whether `recipe` is the first to try some value. Of the limits, only the largest ensemble counts."""
+        knobs = {knob: value for knob, value in recipe if knob != "steps"}
+        if recipe.ensemble != self.values_of("ensemble")[-1]:
+            del knobs["ensemble"]
+        return not {pair for earlier in tried for pair in earlier}.issuperset(knobs.items())
+
+    def _without_effect(self, recipe: Recipe) -> list[str]:
+        has_cases = recipe.tests or (recipe.examples and self.has_examples)
+        draws_again = recipe.ensemble > 1 or recipe.escalate > 1 or (recipe.guard and recipe.steps > 0)
+        is_default = recipe.temperature == self.temperature and None in self.values_of("temperature")
+        matters = {
+            "tests": recipe.runs_tests,
+            "examples": recipe.runs_tests and self.has_examples,
+            "guard": recipe.steps > 0 or (recipe.runs_tests and has_cases),
+            "inline_tests": recipe.writes_tests,
+            "temperature": draws_again and not is_default,
+        }
+        return [knob for knob, does in matters.items() if not does]
+
+    @property
+    def _own_defaults(self) -> dict[str, Value]:
+        return type(self.original)().own_knobs
+
+    def _usual(self, knob: str, like: Recipe) -> Value:
+        values, value = self.values_of(knob), getattr(like, knob)
+        return value if value in values else values[0]
+
+    def _read(self, knob: str, text: str) -> tuple[Value, ...]:
+        values, choices = self.original.values_of(knob, text), self.original.choices_of(knob)
+        return tuple(sorted(values, key=choices.index if choices else _in_rising_order))
 
     def __iter__(self) -> Iterator[Recipe]:
         for values in itertools.product(*self.values.values()):
-            yield Recipe().changed(**dict(zip(self.values, values, strict=True)))
+            yield self.original.with_knobs(dict(zip(self.values, values, strict=True)))
 
     def __len__(self) -> int:
         return math.prod(len(values) for values in self.values.values())
 
     def __contains__(self, recipe: Recipe) -> bool:
-        return all(value in self.values.get(knob, (getattr(Recipe(), knob),)) for knob, value in recipe)
+        return all(value in self.values_of(knob) for knob, value in recipe)
 
     def __str__(self) -> str:
         return " ".join(f"{knob}={','.join(map(spell, values))}" for knob, values in self.values.items())
 
 
+_DEFAULTS = Recipe()
+
 FULL_SPACE = Space(
     {
         "shots": (0, 1, 2),
         "cot": (False, True),
-        "ensemble": (1, 3, 5),
+        "ensemble": (1, 3, 5, 10, 20),
         "steps": (0, 1, 2, 3, 4, 5),
         "guard": (False, True),
         "examples": (False, True),
+        "tests": (False, True),
+        "inline_tests": (False, True),
+        "temperature": (None, 1.0),  # each temperature has drafts of its own, so there are only two
     }
 )
 
 
-def spell(value: Value) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return str(value)
+def knobs_in(text: str) -> dict[str, str]:
+    """Each knob's values as text, from a text such as "shots=0,1 steps=0-3"."""
+    before, *parts = re.split(r"\b(\w+)\s*=", text)
+    knobs = parts[::2]
+    if before.strip() or len(set(knobs)) < len(knobs):
+        raise InputError(f'Cannot read {text!r}. Name each knob once, as in "shots=0,1 steps=0-3 guard=off".')
+    return {knob: values.strip(" ,;\r\n\t") for knob, values in zip(knobs, parts[1::2], strict=True)}
 
 
-def parse_values(knob: str, text: str) -> tuple[Value, ...]:
-    read = _read_switch if Recipe.model_fields[knob].annotation is bool else _read_numbers
-    values = sorted({value for part in text.split(",") for value in read(knob, part.strip())})
-    for value in values:
-        Recipe().changed(**{knob: value})  # raises if the knob cannot take it
-    return tuple(values)
+def _in_rising_order(value: Any) -> Any:
+    return -math.inf if value is None else value
 
 
-def _read_switch(knob: str, word: str) -> list[Value]:
-    if word.lower() not in _SWITCH_WORDS:
-        raise InputError(f"{knob} cannot be {word!r}. Give on, off or on,off.")
-    return [_SWITCH_WORDS[word.lower()]]
-
-
-def _read_numbers(knob: str, part: str) -> list[Value]:
-    match = _RANGE.fullmatch(part)
-    numbers = list(range(int(match[1]), int(match[2] or match[1]) + 1)) if match else []
-    if not numbers:
-        raise InputError(f"{knob} cannot be {part!r}. Give whole numbers such as 1,2 or a rising range such as 1-3.")
-    return numbers
+def _distinct(recipes: Iterable[Recipe | None]) -> list[Recipe]:
+    return [recipe for recipe in dict.fromkeys(recipes) if recipe]

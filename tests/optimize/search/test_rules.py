@@ -1,24 +1,24 @@
-"""The rules of the search, on marks that are written out here."""
+"""The rules of the search, on scores that are written out here."""
 
 import pytest
 
 from codecot.evaluation.datasets import load_dataset
 from codecot.optimize.search.effects import knob_effects
-from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.proposals import propose
 from codecot.optimize.search.race import is_behind
 from codecot.optimize.search.ranking import finalists, pareto_front, ranked
+from codecot.optimize.search.settings import SearchSettings
 from codecot.optimize.search.spending import has_stalled
-from codecot.optimize.search.trial import Entrant, Mark, Trial
+from codecot.optimize.search.trial import Setup, TaskScore, Trial
 from codecot.optimize.space import FULL_SPACE
-from codecot.recipe import Recipe
+from codecot.recipe import STRATEGIES, Recipe
 
 
 def trial(marks, cost=1.0, ending="finished", requests=0, **knobs):
     """In `marks`, + passed, - failed and ? could not be asked."""
     return Trial(
-        entrant=Entrant(model="openai/scripted", recipe=Recipe(**knobs)),
-        marks={str(n): Mark(passed=mark == "+", cost=cost) for n, mark in enumerate(marks) if mark != "?"},
+        setup=Setup(model="openai/scripted", recipe=Recipe(**knobs)),
+        tasks={str(n): TaskScore(passed=mark == "+", cost=cost) for n, mark in enumerate(marks) if mark != "?"},
         unasked={str(n): "too long" for n, mark in enumerate(marks) if mark == "?"},
         replies=["key"] * requests,
         ending=ending,
@@ -26,8 +26,8 @@ def trial(marks, cost=1.0, ending="finished", requests=0, **knobs):
 
 
 @pytest.fixture
-def plan(scripted):
-    return Plan([scripted().connect()], load_dataset(), FULL_SPACE, trials=60)
+def settings(scripted):
+    return SearchSettings([scripted().connect()], load_dataset(), FULL_SPACE, trials=60)
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,12 @@ def test_the_front_holds_only_finishers_that_beat_all_cheaper_ones():
     assert pareto_front([trial("-+--", 2), trial("++", 1, "outrun"), trial("+++-", 4), *front[::-1]]) == front
 
 
-def test_finalists_differ_in_what_they_pass_but_for_the_leaders_largest_twin():
-    twins = [trial("+++-", steps, steps=steps) for steps in (1, 2, 3)]
-    others = [trial("++--"), trial("+---"), trial("----")]
-    assert finalists([*others, *twins]) == [twins[0], others[0], others[1], twins[2]]
+def test_finalists_differ_in_what_they_pass_and_hold_a_named_strategy_and_another_family(settings):
+    twins = [trial("+++-", steps, steps=steps) for steps in (2, 3, 4)]
+    second, third, fourth = trial("++--", ensemble=3), trial("+---", ensemble=5), trial("-+--", 2, ensemble=10)
+    named, other = trial("----"), trial("----", 2, shots=0)
+    found = finalists([other, named, fourth, third, second, *twins], settings)
+    assert found == [twins[0], named, second, third, other, twins[2]]
 
 
 def test_a_knobs_effect_is_paired_and_so_not_mixed_up_with_anothers():
@@ -76,23 +78,31 @@ def test_a_knobs_effect_is_paired_and_so_not_mixed_up_with_anothers():
     assert shots.certain_part > 0 > guard.certain_part
 
 
-def test_recipes_that_must_behave_alike_are_one_entrant(plan):
-    assert (len(FULL_SPACE), len(plan.entrants)) == (432, 414)
-    assert plan.allowance_for("train", "val") == 30 * 60
+def test_the_opening_has_the_named_strategies_and_then_every_prompt(settings):
+    *alone, together = settings.opening
+    assert {setup.recipe for (setup,) in alone[: len(STRATEGIES)]} == set(STRATEGIES.values())
+    assert len({(setup.recipe.shots, setup.recipe.cot) for (setup,) in alone if not setup.recipe.runs_tests}) == 6
+    assert {setup.recipe.changed(shots=1, cot=False) for setup in together} == {STRATEGIES["retry"]}
+    assert settings.allowance_for("train", "val") == 45 * 60
 
 
-def test_the_leaders_free_neighbours_go_first_and_a_stalled_search_tries_only_free_ones(plan):
-    marks = "+" * 20 + "-" * 20
-    opening = [entrant.recipe for entrants in plan.opening for entrant in entrants]
-    trials = [trial("--", ending="outrun", requests=99, **recipe.model_dump()) for recipe in opening]
-    trials[6] = trial(marks, requests=300, **opening[6].model_dump())
-    assert [entrant.recipe for entrant in propose(plan, trials)] == [opening[6].changed(steps=0)]
-    assert not has_stalled(trials, plan)
+def test_free_neighbours_go_first_then_new_ground_and_a_stalled_search_tries_only_free_ones(settings):
+    good, retry = "+" * 20 + "-" * 20, STRATEGIES["retry"]
+    opening = [setup.recipe for race in settings.opening for setup in race if setup.recipe != retry]
+    trials = [trial("--", ending="outrun", requests=99, **dict(recipe)) for recipe in opening]
+    trials.append(trial(good, requests=300, **dict(retry)))
 
-    trials.append(trial(marks, 2, requests=121, **opening[6].changed(steps=4).model_dump()))
-    assert has_stalled(trials, plan)
-    for _ in range(5):
-        (entrant,) = propose(plan, trials)
-        assert entrant.recipe.steps < 3
-        trials.append(trial("--", ending="outrun", **entrant.recipe.model_dump()))
-    assert not has_stalled([*trials, trial("+" * 40, steps=5)], plan)
+    def next_recipe(requests=0):
+        (setup,) = propose(settings, trials)
+        trials.append(trial("--", ending="outrun", requests=requests, **dict(setup.recipe)))
+        return setup.recipe
+
+    free = {retry.changed(ensemble=3), retry.changed(guard=True), retry.changed(examples=False)}
+    assert {next_recipe() for _ in free} == free
+    assert [next_recipe(500), next_recipe(500)] == [retry.changed(temperature=1.0), retry.changed(ensemble=20)]
+    assert not has_stalled(trials, settings)
+
+    next_recipe(181)
+    assert has_stalled(trials, settings)
+    assert propose(settings, trials) == []
+    assert not has_stalled([*trials, trial("+" * 40, steps=5)], settings)

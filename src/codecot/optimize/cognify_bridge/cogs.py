@@ -3,15 +3,16 @@
 Cognify's logs name this module and `Facts`, so moving either one breaks `-r` and `evaluate` on earlier searches.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cognify.hub.cogs.common import CogBase, CogLayerLevel, OptionBase
 
-from codecot.optimize.cogfile import VERSION, fact_line
+from codecot.optimize.cogfile import Cog, fact_line, first_facts
 from codecot.optimize.cognify_bridge.tunable import NAME, Tunable
-from codecot.optimize.space import Space, parse_values, spell
-from codecot.recipe import Recipe
+from codecot.optimize.space import Space
+from codecot.pipeline.workflow import Workflow
+from codecot.recipe import Recipe, Value, spell
 
 
 class Option(OptionBase):
@@ -22,9 +23,10 @@ class Option(OptionBase):
         self.facts = facts
 
     def apply(self, module: Tunable) -> Tunable:
-        knobs = {knob: value for knob, value in self.facts.items() if knob in Recipe.model_fields}
-        module.recipe = module.recipe.changed(**knobs)
-        module.tuned_on = self.facts.get("model", module.tuned_on)
+        if "model" in self.facts:
+            module.tuned_on = self.facts["model"]
+        else:
+            module.knobs = module.knobs | self.facts
         return module
 
     def describe(self) -> str:
@@ -43,15 +45,23 @@ class Facts(CogBase):
         return cls(data["name"], options, data["default_option"], data["module_name"])
 
 
-def about_cog(model_name: str, origin: dict[str, Any]) -> Facts:
-    return Facts("about", [Option("about", {"version": VERSION, "model": model_name, "origin": origin})])
+def origin_cog(cog: Cog) -> Facts:
+    """All that a `.cog` file gives beside the knobs. No knob can have its name."""
+    return Facts("origin", [Option("origin", first_facts(cog))])
+
+
+def name_workflow(cogs: Iterable[Facts], workflow: str | None) -> None:
+    """Makes the next trial's `.cog` file ask for this workflow, or for none."""
+    for option in (option for cog in cogs for option in cog.options.values() if "model" in option.facts):
+        facts = {name: value for name, value in option.facts.items() if name != "workflow"}
+        option.facts = facts | ({"workflow": workflow} if workflow else {})
 
 
 def knob_cogs(space: Space) -> list[Facts]:
     """A knob that is not searched gets a cog with one option, so that the `.cog` file gives it too."""
     return [
-        Facts(knob, [Option(spell(value), {knob: value}) for value in space.values.get(knob, (default,))])
-        for knob, default in Recipe()
+        Facts(knob, [Option(spell(value), {knob: value}) for value in space.values_of(knob)])
+        for knob, _ in space.original
     ]
 
 
@@ -60,6 +70,16 @@ def params_of(recipe: Recipe) -> dict[str, str]:
     return {CogBase.chash(NAME, knob): spell(value) for knob, value in recipe}
 
 
-def recipe_of(params: Mapping[str, str]) -> Recipe:
-    knobs = {knob: parse_values(knob, params[CogBase.chash(NAME, knob)])[0] for knob in Recipe.model_fields}
-    return Recipe().changed(**knobs)
+def knobs_of(params: Mapping[str, str], workflow: Workflow) -> dict[str, Value]:
+    """A search of format 1 has no parameter for the later knobs."""
+    texts = {knob: params[name] for knob, _ in workflow.original if (name := CogBase.chash(NAME, knob)) in params}
+    return {knob: _value(workflow.original, knob, text) for knob, text in texts.items()}
+
+
+def recipe_of(params: Mapping[str, str], workflow: Workflow) -> Recipe:
+    return type(workflow.original)().with_knobs(knobs_of(params, workflow))
+
+
+def _value(recipe: Recipe, knob: str, text: str) -> Value:
+    choices = {spell(choice): choice for choice in recipe.choices_of(knob)}
+    return choices[text] if text in choices else recipe.values_of(knob, text)[0]

@@ -6,7 +6,7 @@ import signal
 import sys
 from types import ModuleType, TracebackType
 
-from codecot.errors import CodeCoTError
+from codecot.errors import CodeCoTError, in_workflow
 from codecot.terminal import printable
 
 log = logging.getLogger("codecot")
@@ -40,6 +40,7 @@ def _report(kind: type[BaseException], error: BaseException, traceback: Tracebac
     if isinstance(error, KeyboardInterrupt):
         log.error("Interrupted.")
         os._exit(130)  # an orderly exit would wait for the tasks in flight
+    error = in_workflow(error) or error
     if isinstance(error, CodeCoTError):
         log.error("Error: %s", error)
         sys.exit(error.exit_code)

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 from cognify.optimizer.evaluator import EvalTask, EvaluationResult, EvaluatorPlugin
 
+from codecot.optimize.cognify_bridge.costs import spell_price
 from codecot.optimize.cognify_bridge.tunable import NAME, Tunable, shared_model
-from codecot.optimize.cognify_bridge.units import Unit
+from codecot.optimize.units import Unit
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_NOTICES = 15
 
 
-class _Outcome(NamedTuple):
+class _Scored(NamedTuple):
     score: float
     price: float
     seconds: float
@@ -66,16 +67,16 @@ class Evaluator(EvaluatorPlugin):
             reduced_price=fmean(prices),
             reduced_exec_time=fmean(seconds),
         )
-        if is_dry_run:
+        if is_dry_run or mode == "test":
             log.info("  %s", summarize(result, self.unit))
         return result
 
     def _run(
         self, workflow: Callable[..., dict[str, Any]], module: Tunable, inputs: dict[str, Any], label: dict[str, Any]
-    ) -> _Outcome:
+    ) -> _Scored:
         score = self._evaluator.score({**inputs, **workflow(**inputs), **label})
-        return _Outcome(score, module.get_total_cost(), module.seconds)
+        return _Scored(score, module.get_total_cost(), module.seconds)
 
 
 def summarize(result: EvaluationResult, unit: Unit) -> str:
-    return f"{sum(result.scores):g} of {len(result.scores)} passed, {unit.spell(result.reduced_price)} a task"
+    return f"{sum(result.scores):g} of {len(result.scores)} passed, {spell_price(unit, result.reduced_price)} a task"

@@ -2,21 +2,23 @@
 
 import contextlib
 import json
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 from pydantic import BaseModel, ValidationError
 
 from codecot.errors import InputError
 from codecot.optimize.cogfile import read_cog
-from codecot.optimize.cognify_bridge.units import Unit
+from codecot.optimize.units import Unit
 from codecot.storage.files import write_atomically
+from codecot.storage.folders import locked
+from codecot.storage.manifests import require_known_version
 
 LAYER = "recipe"
-VERSION = 1
+VERSION = 2  # format 1 had a smaller default space. Such a search goes on in it, and stays format 1
 
 _START_AGAIN = "Start again with `cognify optimize workflow.py -f`; stored replies are not asked for twice."
 
@@ -35,7 +37,7 @@ class LogFolder:
         self.cogs = path / "optimized_workflow_details"
         self._stamp = path / "search.json"
         self._trials = path / LAYER / "opt_logs.json"
-        self._lock = path / "search.lock"
+        self._scores = path / "train_scores.json"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -44,11 +46,7 @@ class LogFolder:
             raise InputError(
                 f"{self.path} holds files of something else. Move them, or change log_folder in config.py."
             )
-        try:
-            lock = filelock.FileLock(self._lock).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another search is running in {self.path}. Wait for it to end.") from None
-        with lock:
+        with locked(self.path):
             yield
 
     @property
@@ -77,8 +75,7 @@ class LogFolder:
         if not self.has_trials:
             raise InputError(f"There is no search in {self.path}. Run `cognify optimize workflow.py` first.")
         fields = self._read(self._stamp)
-        if isinstance(fields.get("version"), int) and fields["version"] > VERSION:
-            raise InputError(f"{self._stamp} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
+        require_known_version(self._stamp, fields.get("version"), VERSION)
         self.trials()
         self._read(self.path / "dry_run_train.json")
         try:
@@ -88,6 +85,23 @@ class LogFolder:
 
     def trials(self) -> dict[str, Any]:
         return self._read(self._trials)
+
+    def scores(self) -> dict[str, list[float]]:
+        """Each trial's score on each train task. Cognify keeps only their mean."""
+        return self._read(self._scores) if self._scores.exists() else {}
+
+    def note_scores(self, trial_id: str, scores: Sequence[float]) -> None:
+        write_atomically(self._scores, json.dumps(self.scores() | {trial_id: list(scores)}))
+
+    def add_counts(self, name: str, counts: str) -> None:
+        """Puts `counts` beside the bare percentage with which Cognify heads a `.cog` file."""
+        path = self.cogs / f"{name}.cog"
+        write_atomically(
+            path, re.sub(rb"(Quality improves by \S+%)", rb"\1" + f" ({counts})".encode(), path.read_bytes())
+        )
+
+    def original_score(self) -> float:
+        return float(self._read(self.path / "dry_run_train.json")["summary"]["reduced_score"])
 
     def check_selection(self, name: str) -> None:
         names = sorted(path.stem for path in self.cogs.glob("*.cog"))
@@ -102,12 +116,12 @@ class LogFolder:
             path.unlink()
 
     def _contents(self) -> list[Path]:
-        return [path for path in self.path.glob("*") if path != self._lock]
+        return [path for path in self.path.glob("*") if path.name not in (".lock", "search.lock")]
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             fields = json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict):
             raise InputError(f"{path} is missing or damaged. {_START_AGAIN}")

@@ -15,10 +15,13 @@ from litellm import Usage
 from codecot.models.connect import connect
 from codecot.models.model import Model
 from codecot.optimize.cogfile import Cog
-from codecot.optimize.cognify_bridge.units import Unit
+from codecot.optimize.cognify_bridge.costs import cognify_price
 from codecot.optimize.load import warn_if_other_model
+from codecot.optimize.units import Unit
 from codecot.pipeline.program import CodeCoT
-from codecot.recipe import Recipe
+from codecot.pipeline.workflow import Variant, Workflow
+from codecot.recipe import Recipe, Value
+from codecot.sandbox import interpreter_path
 
 NAME = "codecot"
 
@@ -36,20 +39,28 @@ def _connect(settings: frozenset[tuple[str, str]]) -> Model:
 class Tunable(cognify.Model):
     """Holds a recipe for Cognify's cogs to change, and solves tasks with the program that `compose` makes of it."""
 
-    def __init__(self, compose: Callable[[Recipe, Model], CodeCoT], original: Recipe) -> None:
+    def __init__(self, compose: Callable[[Recipe, Model], CodeCoT], original: Recipe, file: str | None = None) -> None:
         super().__init__(NAME, "", [cognify.Input("prompt")], cognify.OutputLabel("code"))
         self.compose = compose
-        self.recipe = original
+        self.original = original
+        self.file = file
+        self.knobs: dict[str, Value] = {}  # set one at a time, and checked only together
         self.tuned_on: str | None = None
         self.seconds = 0.0  # what the replies took when they were made; the clock would favour stored ones
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.original.with_knobs(self.knobs)
+
     def __call__(self, prompt: str, entry_point: str | None = None) -> dspy.Prediction:
-        model = shared_model()
+        model, python = shared_model(), os.environ.get("CODECOT_PYTHON")
         if self.tuned_on:
             warn_if_other_model(Cog(self.recipe, self.tuned_on), model.name)
-        result = self.compose(self.recipe, model)(prompt=prompt, entry_point=entry_point)
+        program = Variant(self.recipe, Workflow(self.compose, self.original, self.file)).build(model)
+        result = program(prompt=prompt, entry_point=entry_point, python=interpreter_path(python) if python else None)
         for cost in (exchange.cost for exchange in result.solution.exchanges):
             usage = Usage(cost.prompt_tokens, cost.completion_tokens, cost.tokens)
-            self.response_metadata_history.append(ResponseMetadata(model.name, Unit.of(model).price(cost), usage))
+            price = cognify_price(Unit.of(model), cost)
+            self.response_metadata_history.append(ResponseMetadata(model.name, price, usage))
         self.seconds += result.solution.cost.seconds
         return result

@@ -10,19 +10,22 @@ from pathlib import Path
 from codecot.errors import CodeCoTError, InputError
 from codecot.models.model import Model
 from codecot.optimize.cogfile import write_cog
-from codecot.optimize.search.examiner import Examiner
 from codecot.optimize.search.findings import Findings
 from codecot.optimize.search.folder import SearchFolder
-from codecot.optimize.search.journal import Journal, open_journal
-from codecot.optimize.search.ledger import Ledger
-from codecot.optimize.search.plan import Plan, spell_cost
-from codecot.optimize.search.plot import plot_front
+from codecot.optimize.search.pools import pooled
 from codecot.optimize.search.proposals import propose
 from codecot.optimize.search.race import race
 from codecot.optimize.search.ranking import eligible, finalists, ranked
-from codecot.optimize.search.trial import Entrant, Sheet, Trial
+from codecot.optimize.search.scorer import Scorer
+from codecot.optimize.search.settings import SearchSettings
+from codecot.optimize.search.spending import can_pay
+from codecot.optimize.search.trial import Scores, Setup, Trial
+from codecot.optimize.search.trial_store import TrialStore, open_trial_store
+from codecot.optimize.search.used_requests import UsedRequests
 from codecot.recipe import STRATEGIES
-from codecot.studies.results import Run, TaskResult
+from codecot.reporting.plots import png
+from codecot.storage.files import write_atomically
+from codecot.studies.results import TaskResult
 from codecot.studies.run_folder import run_into
 from codecot.wording import counted
 
@@ -32,7 +35,7 @@ Progress = Callable[[str, int, Model], contextlib.AbstractContextManager[Callabl
 
 
 def search(
-    plan: Plan,
+    settings: SearchSettings,
     out: Path,
     *,
     workers: Callable[[Model], int],
@@ -41,87 +44,110 @@ def search(
     executor: Executor | None = None,
 ) -> Findings:
     """Does what `out` still lacks."""
-    folder = SearchFolder(out, plan.settings())
-    with folder.claimed(), open_journal(plan, storage or str(folder.study)) as journal:
-        ledger = Ledger(key for trial in journal.trials for key in trial.replies)
-        examiner = Examiner(plan, ledger, workers, executor)
+    folder = SearchFolder(out, settings)
+    with folder.claimed(), open_trial_store(folder.settings, storage or str(folder.study)) as store:
+        used = UsedRequests(key for trial in store.trials for key in trial.replies)
+        scorer = Scorer(folder.settings, used, workers, executor)
         try:
-            _race_all(examiner, journal, folder)
-            confirmed = _confirm(examiner, journal, folder)
-            findings = Findings(plan, folder, journal.name, journal.trials, confirmed, requests=len(ledger.keys))
+            _race_all(scorer, store, folder)
+            confirmed = _confirm(scorer, store, folder)
+            findings = Findings(folder, store.name, store.trials, confirmed, requests=len(used.keys))
             _write(findings)  # the winner is settled, and is kept even if the test is cut short
-            if plan.problems("test"):
-                best = findings.winner.entrant
-                standard = Entrant(model=best.model, recipe=STRATEGIES["standard"])
-                findings.best_run = _test("best", best, examiner, folder, progress)
-                findings.standard_run = _test("standard", standard, examiner, folder, progress)
+            if settings.problems("test"):
+                _test(findings, scorer, progress)
                 _write(findings)
         except (CodeCoTError, KeyboardInterrupt) as error:
-            if journal.trials and not isinstance(error, InputError):
+            if store.trials and not isinstance(error, InputError):
                 log.info("The search stopped early. Nothing unanswered is scored, and the same command goes on.")
             raise
-        plot_front(findings, folder.plot)
+        write_atomically(folder.plot, png(findings.plot()))
         return findings
 
 
-def _race_all(examiner: Examiner, journal: Journal, folder: SearchFolder) -> None:
-    plan, trials = examiner.plan, journal.trials
-    total = min(plan.trials, len(plan.entrants))
-    if len(trials) > total:
+def _race_all(scorer: Scorer, store: TrialStore, folder: SearchFolder) -> None:
+    settings, trials = scorer.settings, store.trials
+    total = min(settings.trials, settings.setups_in_space)
+    if len(trials) > settings.trials:
         raise InputError(f"This search has run {len(trials)} trials, and --trials is now {total}. It can only rise.")
     if trials:
-        log.info("%d of %d trials are done already.", len(trials), total)
-    elif len(plan.models) > 1:
-        for model in plan.models:  # a mistyped name shows before the first model has been paid
-            model.check()
-    while len(trials) < total and (entrants := propose(plan, trials)[: total - len(trials)]):
+        log.info("%d of %d trials are done already.", len(trials), max(total, len(trials)))
+    else:
+        _check_models(settings)
+    if _was_concluded(store, folder) and not can_pay(trials, settings):
+        return
+    while len(trials) < total and (setups := propose(settings, earlier := pooled(trials))[: total - len(trials)]):
         started = datetime.datetime.now()
-        raced = race(entrants, trials, examiner)
+        raced = race(setups, earlier, scorer)
         if not trials and not raced[0].finished:
-            raise CodeCoTError(f"Not even the smallest recipe can be scored: {_why_not(raced[0])}")
-        folder.note_replies(examiner.ledger.keys)
+            raise CodeCoTError(f"Not even the smallest recipe can be scored: {_why_not(raced[0], scorer)}")
+        folder.note_replies(scorer.used.keys)
         for trial in raced:
-            journal.add(trial, started)
-            log.info("Trial %d of %d: %s", len(trials), total, _outcome(trial, plan))
-    if len(trials) < total:
+            store.add(trial, started)
+            log.info("Trial %d of %d: %s", len(trials), total, _outcome(trial, settings))
+    if len(trials) < total and not can_pay(trials, settings):
         log.info("No further recipe is free, and the search pays for no more. A larger --allowance goes further.")
 
 
-def _confirm(examiner: Examiner, journal: Journal, folder: SearchFolder) -> list[Sheet]:
-    """The finalists with their marks on train and val together, the winner first."""
-    plan, ledger = examiner.plan, examiner.ledger
-    sheets: list[Sheet] = []
-    affordable = eligible(journal.trials, plan)
+def _check_models(settings: SearchSettings) -> None:
+    """A mistyped name shows before another model has been paid."""
+    strong = settings.models[0].strong if any(settings.numbers("escalate")) else None
+    models = [*settings.models, *filter(None, [strong])]
+    for model in models if len(models) > 1 else []:
+        model.check()
+
+
+def _was_concluded(store: TrialStore, folder: SearchFolder) -> bool:
+    """Whether a winner was chosen from just these trials. That choice stands, whichever release made it."""
+    return (folder.found.result or {}).get("recipes_evaluated") == len(store.trials)
+
+
+def _confirm(scorer: Scorer, store: TrialStore, folder: SearchFolder) -> list[Scores]:
+    """The finalists with their scores on train and val together, the winner first."""
+    settings, confirmed = scorer.settings, []
+    affordable = eligible(pooled(store.trials), settings)
     if not affordable:
-        cheapest = spell_cost(min(trial.cost for trial in journal.trials if trial.finished), plan.unit)
+        cheapest = settings.unit.spell(min(trial.cost for trial in store.trials if trial.finished))
         raise InputError(
-            f"No recipe keeps to --max-cost {plan.max_cost:g}: the cheapest takes {cheapest} a task. "
+            f"No recipe keeps to --max-cost {settings.max_cost:g}: the cheapest takes {cheapest} a task. "
             "Raise it, with another --out; stored replies cost nothing."
         )
-    for trial in finalists(affordable):
-        val = journal.confirmation(trial)
+    is_settled = folder.found.version == 1 and _was_concluded(store, folder)
+    for trial in filter(store.confirmation, affordable) if is_settled else finalists(affordable, settings):
+        val = store.confirmation(trial)
         if val is None:
-            log.info("Confirming on val: %s", trial.entrant.recipe)
-            val, was_covered = examiner.examine(trial.entrant, plan.problems("val"), plan.allowance_for("train", "val"))
-            folder.note_replies(ledger.keys)
-            if not was_covered:
-                log.info("The allowance does not cover this finalist or those behind it.")
-                break
-            journal.confirm(trial, val)
-        ledger.keys.update(val.replies)
-        sheets.append(trial.plus(val))
-    folder.note_replies(ledger.keys)
-    return ranked([sheet for sheet in sheets if plan.affords(sheet.cost)] or sheets or affordable)
+            log.info("Confirming on val: %s", trial.setup.recipe)
+            val, cut_short = scorer.score(trial.setup, settings.problems("val"), settings.allowance_for("train", "val"))
+            folder.note_replies(scorer.used.keys)
+            if cut_short:
+                log.info("  left out: %s", cut_short)
+            store.confirm(trial, val)
+        scorer.used.keys.update(val.replies)
+        if val.tasks or val.unasked or not settings.problems("val"):
+            confirmed.append(trial.plus(val))
+    folder.note_replies(scorer.used.keys)
+    confirmed = pooled(confirmed)
+    return ranked([scores for scores in confirmed if settings.affords(scores.cost)] or confirmed or [*affordable])
 
 
-def _test(name: str, entrant: Entrant, examiner: Examiner, folder: SearchFolder, progress: Progress) -> Run:
-    runner, problems = examiner.runner(entrant.model), examiner.plan.problems("test")
-    settings = runner.settings(entrant.recipe, problems)
-    with progress(f"Testing {name}", len(problems), runner.model) as advance:
-        run = run_into(folder.test_run(name, settings), runner, settings, advance)
-    if run.stopped_by:
-        raise run.stopped_by
-    return run
+def _test(findings: Findings, scorer: Scorer, progress: Progress) -> None:
+    """Runs the winner, `standard` and the best named strategy on the test tasks."""
+    best, problems, folder = findings.winner.setup, scorer.settings.problems("test"), findings.folder
+    standard = Setup(model=best.model, recipe=scorer.settings.workflow.recipe(STRATEGIES["standard"]))
+    wanted = {"best": best, "standard": standard}
+    if findings.strategy and folder.found.version > 1:  # a finished search of format 1 is not to pay for more
+        wanted["strategy"] = findings.strategy.setup
+    for name, setup in wanted.items():
+        if name == "strategy" and setup in (best, standard):
+            findings.test_runs[name] = findings.test_runs["best" if setup == best else "standard"]
+            continue
+        runner = scorer.runner(setup.model)
+        settings = runner.settings(setup.recipe, problems)
+        place, scorer.used.unrecorded = folder.test_run(name, settings), None
+        with progress(f"Testing {name}", len(problems), runner.model) as advance:
+            run = run_into(place, runner, settings, advance)
+        if error := run.stopped_by or scorer.used.unrecorded:
+            raise error
+        findings.test_runs[name] = place, run
 
 
 def _write(findings: Findings) -> None:
@@ -131,13 +157,14 @@ def _write(findings: Findings) -> None:
     folder.write_result(findings.as_json())
 
 
-def _outcome(trial: Trial, plan: Plan) -> str:
-    how = f"{spell_cost(trial.cost, plan.unit)} a task" if trial.finished else f"dropped, {trial.ending}"
-    name = f"{trial.entrant.model} " if len(plan.models) > 1 else ""
+def _outcome(trial: Trial, settings: SearchSettings) -> str:
+    how = f"{settings.unit.spell(trial.cost)} a task" if trial.finished else f"dropped, {trial.ending}"
+    name = f"{trial.setup.model} " if len(settings.models) > 1 else ""
     asked = counted(len(trial.replies), "new request")
-    return f"{name}{trial.entrant.recipe}: {trial.passed}/{len(trial.marks)}, {how}; {asked}"
+    return f"{name}{trial.setup.recipe}: {trial.passed}/{len(trial.tasks)}, {how}; {asked}"
 
 
-def _why_not(trial: Trial) -> str:
-    reasons = list(trial.unasked.values())
-    return reasons[0] if trial.ending == "unaskable" else "it needs more requests than --allowance gives. Raise that."
+def _why_not(trial: Trial, scorer: Scorer) -> str:
+    if trial.ending == "unaskable":
+        return next(iter(trial.unasked.values()))
+    return str(scorer.used.unrecorded or "it needs more requests than --allowance gives. Raise that.")

@@ -7,22 +7,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from codecot.errors import InputError
+from codecot.exchange import Record
 from codecot.optimize.cogfile import Cog, write_cog
+from codecot.optimize.search.settings import SearchSettings
 from codecot.storage.files import write_atomically
+from codecot.storage.folders import differences, locked, require_folder
+from codecot.storage.manifests import read_manifest
 from codecot.studies import run_folder
 from codecot.studies.results import RunSettings
 
-FORMAT = "codecot-search"
-FORMAT_VERSION = 1
 
-_ANOTHER = "Use another --out; stored replies cost nothing."
+class _Manifest(Record):
+    format: str = "codecot-search"
+    version: int = 2  # format 1 had a smaller default space. Such a search goes on in it, and stays format 1
+    settings: dict[str, str]
+    result: dict[str, Any] | None = None
 
 
 class SearchFolder:
-    def __init__(self, path: Path, settings: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, settings: SearchSettings) -> None:
         self.path = path
         self.manifest = path / "search.json"
         self.study = path / "study.sqlite"
@@ -31,38 +35,40 @@ class SearchFolder:
         self.plot = path / "front.png"
         self.tests = path / "test"
         self._used = path / run_folder.USED_REPLIES
-        self._settings = dict(settings)
+        self.settings = settings
+        self.found = _Manifest(settings=settings.described())
 
     def check(self) -> None:
-        """Refuses a folder in which anything would be lost or mixed up. Writes nothing."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        """Takes up the search that the folder holds, and refuses one in which anything would be lost or mixed up."""
+        require_folder(self.path)
         if not self.manifest.exists():
             for taken in (self.best, self.front, self.plot, self.tests, self._used, self.path / run_folder.MANIFEST):
                 if taken.exists():
                     raise InputError(f"{taken} is not from a search of `codecot optimize`. Use another --out.")
             return
-        changes = list(run_folder.differences(read_manifest(self.manifest)["settings"], self._settings))
-        # A search that never finished a trial, as when a model's name was mistyped, has nothing to lose.
-        if changes and self._used.exists():
-            raise InputError(f"{self.path} holds a search with other settings: {'; '.join(changes)}. {_ANOTHER}")
+        found = read_manifest(self.manifest, _Manifest)
+        if not self._used.exists():
+            return  # it never finished a trial, as when a model's name was mistyped, so there is nothing to lose
+        if found.version == 1:
+            self.settings = self.settings.with_defaults_of(found.settings)
+        if changes := "; ".join(differences(found.settings, self.settings.described())):
+            raise InputError(
+                f"{self.path} holds a search with other settings: {changes}. "
+                "Use another --out; stored replies cost nothing."
+            )
+        self.found = found
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        self.check()
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another search is running in {self.path}. Wait for it to end.") from None
-        with lock:
+        self.check()  # before the lock leaves a file in a folder that is not ours
+        with locked(self.path):
+            self.check()
             if not self._used.exists():
                 self.write_result(None)
             yield
 
     def write_result(self, result: Mapping[str, Any] | None) -> None:
-        fields = {"format": FORMAT, "version": FORMAT_VERSION, "settings": self._settings, "result": result}
-        write_atomically(self.manifest, json.dumps(fields, indent=2) + "\n")
+        write_atomically(self.manifest, json.dumps(self.found.model_dump() | {"result": result}, indent=2) + "\n")
 
     def note_replies(self, keys: Iterable[str]) -> None:
         run_folder.write_used_replies(self.path, keys)
@@ -89,15 +95,3 @@ class SearchFolder:
 
     def winners_tested(self) -> int:
         return len(list(self.tests.glob("best*")))
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    try:
-        fields: dict[str, Any] = json.loads(path.read_bytes())
-        if fields.get("format") != FORMAT:
-            raise InputError(f"{path} is not from a search of `codecot optimize`. Use another --out.")
-        if fields["version"] > FORMAT_VERSION:
-            raise InputError(f"{path} is from a newer codecot (format {fields['version']}). Upgrade codecot.")
-        return fields | {"settings": dict(fields["settings"])}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error}). {_ANOTHER}") from None

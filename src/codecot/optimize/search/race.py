@@ -1,19 +1,20 @@
-"""A race: a lap of a few tasks at a time, for each entrant that still has a chance."""
+"""A race: a round of a few tasks at a time, for each setup that still has a chance."""
 
 import math
 from collections.abc import Sequence
 
-from codecot.optimize.search.examiner import Examiner
-from codecot.optimize.search.plan import Plan
 from codecot.optimize.search.ranking import leader_of, ranked
+from codecot.optimize.search.scorer import Scorer
+from codecot.optimize.search.settings import SearchSettings
 from codecot.optimize.search.spending import has_stalled
-from codecot.optimize.search.trial import Ending, Entrant, Sheet, Trial, most_requests
+from codecot.optimize.search.trial import Ending, Scores, Setup, Trial
+from codecot.optimize.sharing import most_requests
 
-_LAPS = 5
-_SHORTEST_LAP = 4
-_ONE_GOES_ON_IN = 3
+_ROUNDS = 5
+_SHORTEST_ROUND = 4
+_FEWEST_GO_ON = 2
 # Behind by this many tasks and by one standard error of the sign test. That is bold, but a recipe that is dropped by
-# bad luck has near relatives, and they get their first laps free.
+# bad luck has near relatives, and they get their first rounds free.
 _LEAST_DEFICIT = 2
 # New requests a task up to which a recipe may run on for a place on the Pareto front, with no hope of the lead.
 _NEARLY_FREE = 0.25
@@ -21,68 +22,70 @@ _FAR_TOO_DEAR = 1.5
 _MOST_UNASKED = 0.5
 
 
-def race(entrants: Sequence[Entrant], earlier: Sequence[Trial], examiner: Examiner) -> list[Trial]:
-    """Each entrant runs against the trials that have finished. Of several, only the best third goes on after a lap."""
-    plan = examiner.plan
-    course, finishers = plan.course, [trial for trial in earlier if trial.finished]
-    sheets = {entrant: Sheet(entrant=entrant) for entrant in entrants}
-    allowance = 0 if has_stalled(earlier, plan) else plan.allowance_for("train")
-    endings: dict[Entrant, Ending] = {}
+def race(setups: Sequence[Setup], earlier: Sequence[Trial], scorer: Scorer) -> list[Trial]:
+    """Each setup runs against the trials that have finished. Of several, the better half goes on after a round."""
+    settings = scorer.settings
+    ahead, finishers = settings.train_order, [trial for trial in earlier if trial.finished]
+    total, totals = len(ahead), {setup: Scores(setup=setup) for setup in setups}
+    allowance = 0 if has_stalled(earlier, settings) else settings.allowance_for("train")
+    endings: dict[Setup, Ending] = {}
 
-    ahead = course
-    while ahead and (field := [entrant for entrant in entrants if entrant not in endings]):
-        length = _lap_length(field, len(course), allowance - len(examiner.ledger.keys))
+    while ahead and (running := [setup for setup in setups if setup not in endings]):
+        length = _round_length(running, total, allowance - len(scorer.used.keys))
         tasks, ahead = ahead[:length], ahead[length:]
-        for entrant in field:
-            lap, was_covered = examiner.examine(entrant, tasks, allowance)
-            # Of a lap that was cut short only the easy tasks have marks, and they would flatter.
-            sheet = sheets[entrant] = sheets[entrant].plus(lap if was_covered else lap.model_copy(update={"marks": {}}))
-            if not was_covered:
-                endings[entrant] = "allowance spent" if allowance else "not worth more requests"
-            elif len(sheet.unasked) > _MOST_UNASKED * len(course):
-                endings[entrant] = "unaskable"
-            elif ahead and (ending := _hopeless(sheet, len(lap.replies) / len(tasks), finishers, plan)):
-                endings[entrant] = ending
+        for setup in running:
+            new, cut_short = scorer.score(setup, tasks, allowance)
+            scores = totals[setup] = totals[setup].plus(new)
+            if cut_short:
+                endings[setup] = cut_short if allowance else "not worth more requests"
+            elif len(scores.unasked) > _MOST_UNASKED * total:
+                endings[setup] = "unaskable"
+            elif ahead and (ending := _hopeless(scores, len(new.replies) / len(tasks), finishers, settings)):
+                endings[setup] = ending
         if ahead:
-            running = [sheets[entrant] for entrant in field if entrant not in endings]
-            running.sort(key=lambda sheet: -_prospect(sheet, earlier, len(course)))
-            endings |= {sheet.entrant: "outrun" for sheet in running[math.ceil(len(field) / _ONE_GOES_ON_IN) :]}
+            left = [totals[setup] for setup in running if setup not in endings]
+            left.sort(key=lambda scores: -_prospect(scores, finishers))
+            endings |= {scores.setup: "outrun" for scores in left[max(_FEWEST_GO_ON, math.ceil(len(running) / 2)) :]}
     return [
-        Trial(**dict(sheet), ending=endings.get(entrant, "finished"), still_racing=len(sheets) - place)
-        for place, (entrant, sheet) in enumerate(sheets.items(), start=1)
+        Trial(**dict(scores), ending=endings.get(setup, "finished"), still_racing=len(totals) - place)
+        for place, (setup, scores) in enumerate(totals.items(), start=1)
     ]
 
 
-def is_behind(sheet: Sheet, rival: Sheet) -> bool:
+def is_behind(scores: Scores, rival: Scores) -> bool:
     """Paired: only the tasks on which the two differ say anything."""
-    pairs = [(mark.passed, rival.marks[task].passed) for task, mark in sheet.marks.items() if task in rival.marks]
+    pairs = [(own.passed, rival.tasks[task].passed) for task, own in scores.tasks.items() if task in rival.tasks]
     wins, losses = pairs.count((True, False)), pairs.count((False, True))
     return losses - wins >= max(_LEAST_DEFICIT, math.sqrt(wins + losses))
 
 
-def _lap_length(field: Sequence[Entrant], tasks: int, requests_left: int) -> int:
-    """A crowded lap is dear, so it is half as long. It may take half of what is left, so that its winner can finish."""
-    if len(field) == 1:
-        return max(_SHORTEST_LAP, math.ceil(tasks / _LAPS))
-    affordable = requests_left // 2 // sum(most_requests(entrant.recipe) for entrant in field)
-    return max(1, min(affordable, max(_SHORTEST_LAP, math.ceil(tasks / _LAPS / 2))))
+def _round_length(running: Sequence[Setup], tasks: int, requests_left: int) -> int:
+    """A crowded round is dear, so it is half as long. It may take half of what is left, so that one can finish."""
+    if len(running) == 1:
+        return max(_SHORTEST_ROUND, math.ceil(tasks / _ROUNDS))
+    affordable = requests_left // 2 // sum(most_requests(setup.recipe) for setup in running)
+    return max(1, min(affordable, max(_SHORTEST_ROUND, math.ceil(tasks / _ROUNDS / 2))))
 
 
-def _hopeless(sheet: Sheet, new_requests: float, finishers: Sequence[Trial], plan: Plan) -> Ending | None:
-    if not (finishers and sheet.marks):
+def _hopeless(
+    scores: Scores, new_requests: float, finishers: Sequence[Trial], settings: SearchSettings
+) -> Ending | None:
+    if not (finishers and scores.tasks):
         return None
-    if not plan.affords(sheet.cost / _FAR_TOO_DEAR):
+    if not settings.affords(scores.cost / _FAR_TOO_DEAR):
         return "too dear"
-    alongside = ((trial, trial.on(sheet.marks)) for trial in finishers)
-    cheaper = [trial for trial, part in alongside if part.marks and part.cost <= sheet.on(part.marks).cost]
+    if not scores.setup.recipe.runs_tests:
+        return None  # one draft a task is the cheapest evidence on a prompt, and its whole family shares it
+    alongside = ((trial, trial.on(scores.tasks)) for trial in finishers)
+    cheaper = [trial for trial, part in alongside if part.tasks and part.cost <= scores.on(part.tasks).cost]
     # Losing to one that costs no more bars the Pareto front. Losing to the leader matters if running on is dear.
     rivals = ranked(cheaper)[:1]
-    if new_requests > _NEARLY_FREE and (leader := leader_of(finishers, plan)):
+    if new_requests > _NEARLY_FREE and (leader := leader_of(finishers, settings)):
         rivals.append(leader)
-    return "outrun" if any(is_behind(sheet, rival) for rival in rivals) else None
+    return "outrun" if any(is_behind(scores, rival) for rival in rivals) else None
 
 
-def _prospect(sheet: Sheet, earlier: Sequence[Trial], tasks: int) -> float:
-    """Passes so far, and on the tasks to come as many as its family's first trial would get."""
-    relative = next((trial for trial in earlier if trial.entrant.family == sheet.entrant.family and trial.marks), None)
-    return sheet.passed + (tasks - len(sheet.marks)) * (relative.quality if relative else 0)
+def _prospect(scores: Scores, finishers: Sequence[Trial]) -> float:
+    """Passes so far, and on the tasks to come those of its family's first trial."""
+    relative = next((trial for trial in finishers if trial.setup.family == scores.setup.family), None)
+    return scores.expected + (relative.on(relative.tasks.keys() - scores.tasks.keys()).passed if relative else 0)

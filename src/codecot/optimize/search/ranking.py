@@ -1,55 +1,60 @@
-"""Which entrants are best."""
+"""Which setups are best."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
-from codecot.optimize.search.plan import Plan
-from codecot.optimize.search.trial import Sheet, Trial
+from codecot.optimize.search.pools import AnyScores
+from codecot.optimize.search.settings import SearchSettings
+from codecot.optimize.search.trial import Trial
 
 _FINALISTS = 3
 
-AnySheet = TypeVar("AnySheet", bound=Sheet)
 
-
-def ranked(sheets: Sequence[AnySheet]) -> list[AnySheet]:
-    """Most passes first, and of equals the cheaper. Only the tasks that all of them could be asked count."""
-    if not sheets:
+def ranked(everything: Sequence[AnyScores]) -> list[AnyScores]:
+    """Most expected passes first, and of equals the cheaper. Only the tasks that all of them could be asked count."""
+    if not everything:
         return []
-    shared = set.intersection(*(set(sheet.marks) for sheet in sheets))
+    shared = set.intersection(*(set(scores.tasks) for scores in everything))
 
-    def rank(sheet: Sheet) -> tuple[float, float, int, tuple[int, ...]]:
-        fair = sheet.on(shared) if shared else sheet
-        return -fair.quality, fair.cost, len(sheet.unasked), sheet.entrant.size
+    def rank(scores: AnyScores) -> tuple[float, float, int, tuple[int, ...]]:
+        fair = scores.on(shared) if 0 < len(shared) < len(scores.tasks) else scores
+        return -fair.expected / len(fair.tasks), fair.cost, len(scores.unasked), scores.setup.size
 
-    return sorted(sheets, key=rank)
-
-
-def eligible(trials: Sequence[Trial], plan: Plan) -> list[Trial]:
-    return [trial for trial in trials if trial.finished and plan.affords(trial.cost)]
+    return sorted(everything, key=rank)
 
 
-def leader_of(trials: Sequence[Trial], plan: Plan) -> Trial | None:
-    return next(iter(ranked(eligible(trials, plan))), None)
+def eligible(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    return [trial for trial in trials if trial.finished and settings.affords(trial.cost)]
+
+
+def leader_of(trials: Sequence[Trial], settings: SearchSettings) -> Trial | None:
+    return next(iter(ranked(eligible(trials, settings))), None)
 
 
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
     """Of the trials that finished, each that beats all cheaper ones. The cheapest comes first."""
     front: list[Trial] = []
-    for trial in sorted((t for t in trials if t.finished), key=lambda t: (t.cost, -t.quality, t.entrant.size)):
+    for trial in sorted((t for t in trials if t.finished), key=lambda t: (t.cost, -t.quality, t.setup.size)):
         if not front or trial.quality > front[-1].quality:
             front.append(trial)
     return front
 
 
-def finalists(trials: Sequence[Trial]) -> list[Trial]:
-    """The best few that differ in which tasks they pass, and the largest recipe that passes what the leader does.
+def finalists(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
+    """The trials that run on val, in the order in which the allowance goes to them.
 
-    Train cannot tell that one from the leader, but val may need its further drafts and steps.
+    They are the best few that differ in which tasks they pass, the best named strategy, the best of another family
+    than the leader's, and the largest recipe that passes what the leader does: val may need its drafts and steps.
     """
+    in_order = ranked(trials)
     alike: dict[frozenset[str], list[Trial]] = {}
-    for trial in ranked(trials):
-        alike.setdefault(frozenset(task for task, mark in trial.marks.items() if mark.passed), []).append(trial)
-    groups = list(alike.values())[:_FINALISTS]
-    chosen = [group[0] for group in groups]
-    largest = max(groups[0], key=lambda trial: trial.entrant.size)
-    return chosen if largest is chosen[0] else [*chosen, largest]
+    for trial in in_order:
+        alike.setdefault(frozenset(task for task, score in trial.tasks.items() if score.passed), []).append(trial)
+    leaders, *others = list(alike.values())[:_FINALISTS]
+    chosen = [
+        leaders[0],
+        *[trial for trial in in_order if trial.setup in settings.strategies][:1],
+        *(group[0] for group in others),
+        *[trial for trial in in_order if trial.setup.family != leaders[0].setup.family][:1],
+        max(leaders, key=lambda trial: trial.setup.size),
+    ]
+    return list({trial.setup: trial for trial in chosen}.values())

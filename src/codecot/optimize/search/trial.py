@@ -1,91 +1,100 @@
-"""What the search knows of one recipe."""
+"""What the search knows of one recipe. The aliases are the names under which a study stores the fields."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from statistics import fmean
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from codecot.exchange import Record
-from codecot.recipe import Recipe
+from codecot.optimize.sharing import family
+from codecot.recipe import AnyRecipe, Value
 
-Ending = Literal["finished", "outrun", "too dear", "not worth more requests", "allowance spent", "unaskable"]
+Ending = Literal[
+    "finished", "outrun", "too dear", "not worth more requests", "allowance spent", "unaskable", "not recorded"
+]
 
 
-class Entrant(Record):
+class Setup(Record):
     """A point of the search space: a recipe on the model of this name."""
 
     model: str
-    recipe: Recipe
+    recipe: AnyRecipe
 
     @property
-    def knobs(self) -> dict[str, int | str]:
-        return {"model": self.model, **self.recipe.model_dump()}
+    def knobs(self) -> dict[str, Value]:
+        return {"model": self.model, **dict(self.recipe)}
 
     @property
-    def family(self) -> tuple[str, int, bool]:
-        """Entrants of one family share their drafts."""
-        return self.model, self.recipe.shots, self.recipe.cot
+    def family(self) -> Hashable:
+        """Setups of one family share their drafts."""
+        return self.model, family(self.recipe)
 
     @property
     def size(self) -> tuple[int, ...]:
         """Settles ties: limits that were never reached, and switches that changed nothing, are better left low."""
         recipe = self.recipe
-        return recipe.ensemble + recipe.steps, recipe.examples, recipe.guard, recipe.shots, recipe.cot
+        limits = recipe.ensemble + recipe.steps + recipe.escalate
+        return limits, recipe.examples, recipe.guard, recipe.shots, recipe.cot, recipe.temperature is not None
 
-    def differs_in(self, other: "Entrant") -> list[str]:
+    def differs_in(self, other: "Setup") -> list[str]:
         theirs = other.knobs
         return [knob for knob, value in self.knobs.items() if value != theirs[knob]]
 
 
-def most_requests(recipe: Recipe) -> int:
-    """For one task. Under the guard a step can take a fresh draft as well as a repair."""
-    writes_tests = recipe.tests and (recipe.steps > 0 or recipe.ensemble > 1)
-    return writes_tests + recipe.ensemble + recipe.steps * (2 if recipe.guard else 1)
+class TaskScore(Record):
+    """How one task went. `cost` is in the search's unit, whether the replies were fresh or stored.
 
-
-class Mark(Record):
-    """How one task went. `cost` is in the search's unit, whether the replies were fresh or stored."""
+    `by_ensemble` gives the chance of a pass with at most so many drafts, where `pools.py` could work that out.
+    """
 
     passed: bool
     cost: float
+    by_ensemble: dict[int, float] = Field(default_factory=dict)
 
 
-class Sheet(Record):
-    """An entrant's marks by task. A task that could not be asked has none: it is neither right nor wrong."""
+class Scores(Record):
+    """A setup's scores by task. A task that could not be asked has none: it is neither right nor wrong."""
 
-    entrant: Entrant
-    marks: dict[str, Mark] = Field(default_factory=dict)
+    model_config = ConfigDict(populate_by_name=True)
+
+    setup: Setup = Field(validation_alias="entrant", serialization_alias="entrant")
+    tasks: dict[str, TaskScore] = Field(default_factory=dict, validation_alias="marks", serialization_alias="marks")
     unasked: dict[str, str] = Field(default_factory=dict)  # and why
     replies: list[str] = Field(default_factory=list)  # the keys of those that the search first used here
 
     @property
     def passed(self) -> int:
-        return sum(mark.passed for mark in self.marks.values())
+        return sum(score.passed for score in self.tasks.values())
+
+    @property
+    def expected(self) -> float:
+        """The passes, less the luck of the order in which the drafts came. Setups are ranked by this."""
+        ensemble = self.setup.recipe.ensemble
+        return round(sum(score.by_ensemble.get(ensemble, score.passed) for score in self.tasks.values()), 6)
 
     @property
     def quality(self) -> float:
-        return self.passed / len(self.marks)
+        return self.passed / len(self.tasks)
 
     @property
     def cost(self) -> float:
-        return fmean(mark.cost for mark in self.marks.values())
+        return fmean(score.cost for score in self.tasks.values())
 
-    def plus(self, other: "Sheet") -> "Sheet":
-        return Sheet(
-            entrant=self.entrant,
-            marks=self.marks | other.marks,
+    def plus(self, other: "Scores") -> "Scores":
+        return Scores(
+            setup=self.setup,
+            tasks=self.tasks | other.tasks,
             unasked=self.unasked | other.unasked,
             replies=self.replies + other.replies,
         )
 
-    def on(self, task_ids: Iterable[str]) -> "Sheet":
-        marks = {task_id: self.marks[task_id] for task_id in task_ids if task_id in self.marks}
-        return Sheet(entrant=self.entrant, marks=marks)
+    def on(self, task_ids: Iterable[str]) -> "Scores":
+        return Scores(setup=self.setup, tasks={task: self.tasks[task] for task in task_ids if task in self.tasks})
 
 
-class Trial(Sheet):
-    """An entrant's race on the train tasks. Any `ending` but "finished" came before the last task."""
+class Trial(Scores):
+    """A setup's race on the train tasks. Any `ending` but "finished" came before the last task."""
 
     ending: Ending
     still_racing: int = 0  # how many of the trials after it ran in the same race

@@ -19,39 +19,40 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.trial import FrozenTrial, TrialState
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.optimize.search.plan import Plan
-from codecot.optimize.search.trial import Sheet, Trial
-from codecot.optimize.space import Value
+from codecot.optimize.search.settings import SearchSettings
+from codecot.optimize.search.trial import Scores, Trial
+from codecot.recipe import Value
+from codecot.storage.manifests import require_known_version
 
-VERSION = 1
+VERSION = 2
 _RECORD = "codecot"
 _STATES = {"finished": TrialState.COMPLETE, "unaskable": TrialState.FAIL}
 
 
-class Journal:
-    def __init__(self, plan: Plan, storage: optuna.storages.RDBStorage) -> None:
+class TrialStore:
+    def __init__(self, settings: SearchSettings, storage: optuna.storages.RDBStorage) -> None:
         # Named for its settings, so that one database can hold many searches and none is mistaken for another.
-        self.name = "codecot-" + hashlib.sha256(json.dumps(plan.settings()).encode()).hexdigest()[:10]
-        self._space = distributions(plan)
+        self.name = "codecot-" + hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
+        self._space = distributions(settings)
         self._storage = storage
         self._study = new_study(storage=storage, study_name=self.name, load_if_exists=True)
         self._id = storage.get_study_id_from_name(self.name)
         notes = self._study.user_attrs
-        if notes.get("version", VERSION) > VERSION:
-            raise InputError(f"The study {self.name} is from a newer codecot. Upgrade codecot.")
+        require_known_version(Path(self.name), notes.get("version", VERSION), VERSION)
         if "version" not in notes:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-                self._study.set_metric_names(["pass rate on train", f"{plan.unit} a task"])
-            self._study.set_user_attr("settings", plan.settings())
+                self._study.set_metric_names(["pass rate on train", f"{settings.unit} a task"])
+            self._study.set_user_attr("settings", settings.described())
             self._study.set_user_attr("version", VERSION)
         try:
             self.trials = [Trial.model_validate(trial.system_attrs[_RECORD]) for trial in self._study.trials]
         except (KeyError, ValueError):
             raise InputError(f"The study {self.name} has a trial that codecot did not add. {_ELSEWHERE}") from None
-        # A race of several that was only partly written down is run again, and ends as it did.
+        # A race of several that was only partly written down is run again, and ends as it did. Format 1 raced by
+        # other rules, so what it wrote is kept.
         self._written = len(self.trials)
-        while self.trials and self.trials[-1].still_racing:
+        while self.trials and self.trials[-1].still_racing and notes.get("version") != 1:
             self.trials.pop()
 
     def add(self, trial: Trial, started: datetime.datetime) -> None:
@@ -64,23 +65,25 @@ class Journal:
             self._written += 1
         self.trials.append(trial)
 
-    def confirmation(self, trial: Trial) -> Sheet | None:
-        """The trial's marks on the val tasks, if it has been a finalist."""
+    def confirmation(self, trial: Trial) -> Scores | None:
+        """The trial's scores on the val tasks, if it has been a finalist."""
         record = self._storage.get_study_system_attrs(self._id).get(self._val_key(trial))
-        return Sheet.model_validate(record) if record else None
+        return Scores.model_validate(record) if record else None
 
-    def confirm(self, trial: Trial, sheet: Sheet) -> None:
-        self._storage.set_study_system_attr(self._id, self._val_key(trial), sheet.model_dump())
+    def confirm(self, trial: Trial, scores: Scores) -> None:
+        self._storage.set_study_system_attr(
+            self._id, self._val_key(trial), scores.model_dump(mode="json", by_alias=True)
+        )
 
     def _val_key(self, trial: Trial) -> str:
-        return f"{_RECORD}:val:{self.trials.index(trial)}"
+        return f"{_RECORD}:val:{[each.setup for each in self.trials].index(trial.setup)}"
 
 
 _ELSEWHERE = "Use another --out or --storage; stored replies cost nothing."
 
 
 @contextlib.contextmanager
-def open_journal(plan: Plan, place: str) -> Iterator[Journal]:
+def open_trial_store(settings: SearchSettings, place: str) -> Iterator[TrialStore]:
     """`place` is a database's URL or an SQLite file's path."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     url = place
@@ -93,7 +96,7 @@ def open_journal(plan: Plan, place: str) -> Iterator[Journal]:
     except (ImportError, RuntimeError, ValueError, *_DATABASE_ERRORS) as error:
         raise InputError(f"Cannot keep the study in {shown}: {_cause(error)}. {_ELSEWHERE}") from None
     try:
-        yield Journal(plan, storage)
+        yield TrialStore(settings, storage)
     except _DATABASE_ERRORS as error:
         raise CodeCoTError(f"The study in {shown} failed: {_cause(error)}. Mend that and run again.") from None
     finally:
@@ -110,23 +113,24 @@ def _cause(error: BaseException) -> str:
     return str(error).partition("\n")[0].rstrip(".")
 
 
-def new_study(**settings: Any) -> optuna.Study:
-    return optuna.create_study(directions=["maximize", "minimize"], **settings)
+def new_study(**options: Any) -> optuna.Study:
+    return optuna.create_study(directions=["maximize", "minimize"], **options)
 
 
-def distributions(plan: Plan) -> dict[str, BaseDistribution]:
-    space = {knob: _distribution(values) for knob, values in plan.space.values.items()}
-    if len(plan.models) > 1:
-        space["model"] = CategoricalDistribution([model.name for model in plan.models])
+def distributions(settings: SearchSettings) -> dict[str, BaseDistribution]:
+    space = {knob: _distribution(values) for knob, values in settings.space.values.items()}
+    if len(settings.models) > 1:
+        space["model"] = CategoricalDistribution([model.name for model in settings.models])
     return space
 
 
 def _distribution(values: tuple[Value, ...]) -> BaseDistribution:
     """Evenly spaced numbers are a range, so that the sampler knows their order."""
-    if len(values) > 1 and not isinstance(values[0], bool):
-        step = values[1] - values[0]
-        if values == tuple(range(values[0], values[-1] + 1, step)):
-            return IntDistribution(values[0], values[-1], step=step)
+    numbers = [value for value in values if type(value) is int]
+    if len(numbers) == len(values) > 1 and (step := numbers[1] - numbers[0]) > 0:
+        evenly_spaced = range(numbers[0], numbers[-1] + 1, step)
+        if len(evenly_spaced) == len(numbers) and list(evenly_spaced) == numbers:
+            return IntDistribution(numbers[0], numbers[-1], step=step)
     return CategoricalDistribution(values)
 
 
@@ -134,13 +138,13 @@ def as_optuna_trial(trial: Trial, space: Mapping[str, BaseDistribution]) -> Froz
     return optuna.trial.create_trial(
         state=_STATES.get(trial.ending, TrialState.PRUNED),
         values=[trial.quality, trial.cost] if trial.finished else None,
-        params={knob: value for knob, value in trial.entrant.knobs.items() if knob in space},
+        params={knob: value for knob, value in trial.setup.knobs.items() if knob in space},
         distributions=dict(space),
         user_attrs={
             "ending": trial.ending,
             "passed": trial.passed,
-            "tasks": len(trial.marks),
+            "tasks": len(trial.tasks),
             "new requests": len(trial.replies),
         },
-        system_attrs={_RECORD: trial.model_dump()},
+        system_attrs={_RECORD: trial.model_dump(mode="json", by_alias=True)},
     )
