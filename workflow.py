@@ -6,15 +6,14 @@ CodeCoT is three DSPy modules and a sandbox. The knobs of a Recipe, in brackets,
           |   [shots, cot,  and choose one                   tests fail
           |    ensemble]      ^                              [steps, guard]
           |                   |
-          +-> TestWriter -----+  with the docstring's own examples, if asked [examples]
+          +-> TestWriter -----+  with the docstring's own examples, if asked [tests, examples]
+
+The commands of `codecot` take this file too, as `--workflow workflow.py`.
 """
 
-import cognify
-
 from codecot import CodeCoT, Draft, Recipe, Refine, TestWriter
-from codecot.optimize.cognify_bridge import Tunable
 
-# Where the search starts: the paper's Self-exam CodeCoT.
+# Where a search starts: the paper's Self-exam CodeCoT. For a knob of your own, add a field in a subclass of Recipe.
 ORIGINAL = Recipe(
     shots=1,  # Draft sees one worked example
     cot=True,  # and reasons before it writes code.
@@ -34,13 +33,3 @@ def compose(recipe, model):
         test_writer=TestWriter(),
         refine=Refine(recipe.cot),
     )
-
-
-program = Tunable(compose, ORIGINAL)
-
-
-@cognify.register_workflow
-def write_code(prompt, entry_point=None):
-    """`prompt` is the source of a stub. `code` is a whole program, and `completion` is what follows the prompt."""
-    result = program(prompt, entry_point)
-    return {"code": result.code, "completion": result.completion}

@@ -31,7 +31,7 @@ _HOMES = {
     "Refine": "codecot.modules.refine",
     "TestWriter": "codecot.modules.test_writer",
     "connect": "codecot.models.connect",
-    "evaluate": "codecot.studies.evaluate",
+    "evaluate": "codecot.reporting.runs",
     "grade": "codecot.evaluation.grader",
     "load": "codecot.optimize.load",
     "metric": "codecot.studies.for_dspy",

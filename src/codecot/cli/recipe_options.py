@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from codecot.cli.options import option
 from codecot.errors import InputError
-from codecot.recipe import STRATEGIES, Recipe
+from codecot.recipe import STRATEGIES, Recipe, spell
 
 if TYPE_CHECKING:
     from codecot.models.model import Model
@@ -87,7 +87,8 @@ class RecipeOptions(_KnobFlags):
                 raise InputError(f"--set and --{name.replace('_', '-')} give {name} two values. Give it one.")
         if "shots" in knobs and getattr(base.prompts.get("draft.predict"), "demos", None) is not None:
             log.warning("The demos in %s take the place of the worked examples, so shots changes nothing.", self.cog)
-        return replace(base, recipe=base.recipe.with_knobs(knobs))
+        changes = [f"{name}={spell(value)}" for name, value in knobs.items() if value != getattr(base.recipe, name)]
+        return replace(base, recipe=base.recipe.with_knobs(knobs), cog=base.cog and " ".join([base.cog, *changes]))
 
     def recipe(self) -> Recipe:
         return self.variant().recipe

@@ -35,6 +35,7 @@ class RunSettings(Record):
     prompts: dict[str, TunedPrompt] = Field(default_factory=dict)
     strong_model: Source | None = None  # only where the recipe escalates
     dataset_options: dict[str, str] = Field(default_factory=dict)  # with these, `dataset` loads again
+    left_out: dict[str, str] = Field(default_factory=dict)  # the tasks that could not be graded, and why
     cog: str | None = None  # the name of the file that the recipe came from: a label, which decides nothing
 
     @property

@@ -1,20 +1,37 @@
-"""`codecot run`, from Python."""
+"""Sums up a single run, for `codecot run` and for `codecot.evaluate`."""
 
+from concurrent.futures import Executor
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.evaluation.datasets import load_dataset
+from codecot.evaluation.datasets import Dataset, load_dataset
 from codecot.models.connect import connect, model_for
 from codecot.models.model import Model
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.tuning import changes_from, needs_of, predictors_of, prompts_of
 from codecot.pipeline.workflow import STOCK, Variant, Workflow
 from codecot.recipe import Needs, Recipe
+from codecot.reporting.csv_files import write_results_csv
+from codecot.studies.breakdowns import difficulties_of
+from codecot.studies.plus import read_plus
+from codecot.studies.results import Run
 from codecot.studies.run_folder import run_into
 from codecot.studies.runner import Runner, require_complete
 from codecot.studies.summary import find_broken_tasks, summarise
+
+
+def sum_up(
+    run: Run, folder: Path | None, dataset: Dataset, model: Model, executor: Executor | None = None
+) -> dict[str, Any]:
+    """Returns the run's figures, and writes its flat table into `folder`."""
+    plus = None
+    if folder:
+        plus = read_plus(folder, run)
+        write_results_csv(folder, {folder: run}, difficulties_of(dataset, run.settings.task_ids), {folder: plus})
+    broken_tasks = find_broken_tasks(run, dataset, executor)
+    return summarise(run, model.spent, broken_tasks, dataset=dataset, left_out=run.settings.left_out, plus=plus)
 
 
 def evaluate(
@@ -60,9 +77,11 @@ def evaluate(
     variant = _as_variant(program)
     runner = Runner(model, loaded, workers or (1 if model.is_local else 8), workflow=variant.workflow)
     settings = runner.settings(variant, problems, samples, seed=seed)
-    run = run_into(Path(out).expanduser(), runner, settings) if out else runner.run(settings)
+    settings = settings.model_copy(update={"left_out": loaded.left_out_of(split, limit)})
+    folder = Path(out).expanduser() if out else None
+    run = run_into(folder, runner, settings) if folder else runner.run(settings)
     require_complete(run)
-    return summarise(run, model.spent, find_broken_tasks(run, loaded))
+    return sum_up(run, folder, loaded, model)
 
 
 def _as_variant(program: CodeCoT) -> Variant:
