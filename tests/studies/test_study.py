@@ -52,6 +52,13 @@ def test_a_plan_that_cannot_be_used_is_explained(tmp_path, change, message):
         read_study(tmp_path)
 
 
+def test_a_wide_latex_table_is_broken_over_lines_and_not_numbered_twice():
+    header = ["Cell", *["Wrong drafts that passed their tests"] * 4]
+    text = latex([Table("Table 3: steps", header, [["a", *["-1.5 (0.5-2.0)"] * 4]], ['From "CodeCoT".'])])
+    assert r"\caption{Steps (after CodeCoT's Table 3)}" in text and "From ``CodeCoT''." in text
+    assert r"Wrong drafts \\ that passed \\ their tests" in text and r"$-$1.5 \\ (0.5--2.0)" in text
+
+
 def test_names_stay_text_in_every_format():
     table = Table("Title", ["Model", "Score"], [[AWKWARD, "1"]])
     assert r"| =a\_b\|\$\\frac\$ \<b>[x\](y) --50% \\x1b[2J z |" in markdown([table])

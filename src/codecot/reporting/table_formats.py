@@ -1,9 +1,10 @@
 """Tables as Markdown and LaTeX. Names come from users and servers, so each format escapes them."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
-from codecot.columns import one_line, padded
+from codecot.columns import in_columns, one_line, padded
 from codecot.reporting.tables import Table
 
 _LATEX = {
@@ -17,7 +18,12 @@ _LATEX = {
     "[": "{[}",  # at the start of a row these would belong to the line break before it
     "]": "{]}",
     "*": "{*}",
+    "`": r"\textasciigrave{}",
+    "\u201c": "``",
+    "\u201d": "''",
 }
+_LATEX_NEEDS = r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."
+_PAGE_CHARACTERS = 110
 # Brackets are harmless unless they make a link, and "<" before a digit opens no tag.
 _MARKDOWN = re.compile(r"[\\`*_|&~$]|<(?!\d)|\](?=[(\[:])")
 
@@ -41,25 +47,56 @@ def _markdown_text(text: str) -> str:
 
 
 def latex(tables: Sequence[Table]) -> str:
-    return "\n".join([r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}.", *map(_latex_table, tables)])
+    return "\n".join([_LATEX_NEEDS, *map(_latex_table, tables)])
 
 
 def _latex_table(table: Table) -> str:
-    header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in [table.header, *table.rows])
+    """A table that is too wide for a page breaks its headings and figures over lines, and only then is scaled down."""
+    is_wide = len(in_columns([table.header, *table.rows], left=0)[0]) > _PAGE_CHARACTERS
+
+    def heading(text: str) -> list[str]:
+        return list(map(_latex_text, textwrap.wrap(text, 16, break_long_words=False) if is_wide else [text]))
+
+    def figure(text: str) -> list[str]:
+        return list(map(_latex_figure, re.split(r" (?=\()", text) if is_wide else [text]))
+
+    cells = [[_stacked(heading(text), "b", n < table.names) for n, text in enumerate(table.header)]]
+    for row in table.rows:
+        names, figures = row[: table.names], row[table.names :]
+        cells.append([*map(_latex_text, names), *(_stacked(figure(text), "t", False) for text in figures)])
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
+    # LaTeX numbers the tables itself.
+    caption = re.sub(
+        r"^Table (\d): (.)(.*)", lambda m: f"{m[2].upper()}{m[3]} (after CodeCoT's Table {m[1]})", table.title
+    )
+    notes = re.sub(r'"([^"]*)"', "\u201c\\1\u201d", " ".join(table.notes))
     columns = "l" * table.names + "r" * (len(table.header) - table.names)
     lines = [
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex_text(table.title)}}}",
+        rf"\caption{{{_latex_text(caption)}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{adjustbox}",
-        rf"\par\smallskip{{\footnotesize {_latex_text(' '.join(table.notes))}\par}}",
+        rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(notes)}\par}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _stacked(lines: list[str], anchor: str, is_left: bool) -> str:
+    if len(lines) <= 1:
+        return "".join(lines)
+    body = r" \\ ".join(lines)
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{'l' if is_left else 'r'}@{{}}}}{body}\end{{tabular}}"
+
+
+def _latex_figure(text: str) -> str:
+    """With a dash in a range, and a minus sign before a negative number."""
+    ranged = re.sub(r"(?<=\d)-(?=\d)", "--", _latex_text(text))
+    return re.sub(r"(?<![\d-])-(?=\d|\\\$)", "$-$", ranged)
 
 
 def _latex_text(text: str) -> str:

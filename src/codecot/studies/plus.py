@@ -4,11 +4,12 @@ The verdicts are kept in the run's folder, so that tables can show them without 
 """
 
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
-from codecot.errors import InputError
+from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.datasets import Dataset, counterpart, load_dataset
 from codecot.evaluation.grader import grade_canonical, grade_programs
 from codecot.evaluation.problem import Problem
@@ -17,6 +18,9 @@ from codecot.sandbox import usable_cpus
 from codecot.storage.files import write_atomically
 from codecot.storage.manifests import read_manifest
 from codecot.studies.results import Run, TaskResult
+from codecot.wording import counted
+
+log = logging.getLogger(__name__)
 
 FILE = "plus.json"
 
@@ -52,9 +56,13 @@ class PlusGrades(Record):
 
 def load_plus(base: str, name: str | None, task_ids: Sequence[str]) -> Dataset:
     """The set called `name`, or else the plus counterpart of the set called `base`. It must have one of the tasks."""
-    if name is None and not (name := counterpart(base) or "").endswith("+"):
+    known = counterpart(base) or ""
+    if name is None and not known.endswith("+"):
         raise InputError(f"--plus is for humaneval and mbpp. For {base}, name the other tests with --plus-dataset.")
-    plus = load_dataset(name)
+    try:
+        plus = load_dataset(known if name is None else name)
+    except CodeCoTError as error:
+        raise type(error)(str(error).replace("--dataset", "--plus-dataset")) from None
     if not any(map(plus.find, task_ids)):
         raise InputError(f"{plus.name} has none of these tasks, such as {task_ids[0]}. Give another --plus-dataset.")
     return plus
@@ -75,6 +83,8 @@ def grade_plus(runs: Mapping[Path, Run], plus: Dataset, executor: Executor | Non
     results = {_digest(result): result for run in new.values() for result in run.results}
     problems = {result.task_id: _same_task(plus, result) for result in results.values()}
     due = {key: (problem, r) for key, r in results.items() if key not in statuses and (problem := problems[r.task_id])}
+    if due:
+        log.info("Grading %s by the tests of %s.", counted(len(due), "answer"), plus.name)
     with ThreadPoolExecutor(usable_cpus()) as local:
         pool = executor or local
         programs = [result.prompt + result.solution.answer.completion for _, result in due.values()]
