@@ -5,8 +5,9 @@ import pickle
 
 import dspy
 import pytest
+from dspy.clients.cache import Cache
 from dspy.utils.callback import BaseCallback
-from support.scripted import NAME, Refusal
+from support.scripted import NAME, Raw, Refusal
 
 import codecot
 from codecot.models import errors
@@ -178,3 +179,18 @@ def test_a_predictors_config_and_a_models_copy_take_effect(server, predict, kind
 def test_several_completions_differ(server):
     with dspy.context(lm=server.connect()):
         assert len(set(dspy.Predict("prompt -> code", n=3)(prompt="p").completions.code)) == 3
+
+
+def test_an_engine_of_the_users_own_is_recorded_and_not_stored(server, predict):
+    predict.set_lm(dspy.utils.DummyLM([{"code": "one"}, {"code": "two"}]))
+    with asking(server.connect(), "draft") as exchanges:
+        assert [predict(prompt="p").code for _ in range(2)] == ["one", "two"]
+    assert (len(exchanges), list(ReplyStore().entries())) == (2, [])
+
+
+def test_a_failure_in_dspys_cache_is_asked_again(server, predict, monkeypatch):
+    monkeypatch.setattr(dspy, "cache", Cache(enable_disk_cache=False, enable_memory_cache=True, disk_cache_dir=None))
+    broken = Raw({"choices": [{"message": {"content": "def f("}, "finish_reason": "aborted"}]})
+    server.answer = lambda asked: broken if len(server.asked) == 1 else "whole"
+    with dspy.context(lm=second_model("dspy.LM", server).copy(cache=True)):
+        assert [in_plain_chat(predict).code for _ in range(2)] == ["whole"] * 2

@@ -100,9 +100,8 @@ def test_scattered_samples_are_not_batched_since_their_seeds_would_overlap(scrip
 def test_a_server_that_ignores_or_refuses_n_is_asked_one_at_a_time(scripted, refusal):
     server = scripted(lambda asked: ("n" in asked.body and refusal) or by_sample(asked))
     assert [reply for _, reply, *_ in draw(server.connect(), [1, 2, 3])] == ["0001", "0002" * 2, "0003" * 3]
-    assert ["n" in asked.body for asked in server.asked] == (
-        [True, False, False, False] if refusal else [True, True, False]
-    )
+    had_n = ["n" in asked.body for asked in server.asked]
+    assert had_n == ([True, False, False, False] if refusal else [True, True, False])
 
 
 @pytest.mark.parametrize("settings", [{"price": "1,100"}, {"price": "1,1", "budget": 0.012}])

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from codecot.errors import InputError
-
 if TYPE_CHECKING:
     from codecot.models.model import Model
 
@@ -87,11 +85,6 @@ Workers = Annotated[
 ]
 
 
-def require_distinct_samples(model: "Model", samples: int) -> None:
-    if samples > 1 and model.sampling.temperature == 0:
-        raise InputError("At --temperature 0 all samples of a task are the same. Raise it, or use --samples 1.")
-
-
 def default_workers(model: "Model") -> int:
-    """The local engine gives all its cores to one request, and loses its prompt cache when several interleave."""
+    """The local engine gives all its cores to one request, so more would only queue."""
     return 1 if model.is_local and not model.is_replay else 8

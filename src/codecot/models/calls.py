@@ -70,7 +70,7 @@ def _recording(adapter: Any) -> Any:
         return adapter
     # A subclass and not a wrapper, since DSPy's streaming and `dspy.Refine` look at an adapter's class.
     twin = copy.copy(adapter)
-    twin.__class__ = _recording_class(type(adapter))
+    twin.__class__ = _recording_class(adapter.__class__)
     return twin
 
 

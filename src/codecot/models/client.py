@@ -101,7 +101,13 @@ class Client:
                     raise
         # Only now is it clear that what was given up was the cause.
         self.learnt.thinking_tokens = learnt_limit or self.learnt.thinking_tokens
-        self._learn(completion, refused)
+        self.learnt.refused = self.learnt.refused | refused
+        self.learnt.thinks |= completion.has_thoughts
+        for name in sorted(refused & NOTICES.keys()):
+            if self._body(request, limit, count, refused - {name}) != body:
+                self._say_once(NOTICES[name])
+        if completion.is_only_thoughts:
+            self._say_once(_ONLY_THOUGHTS)
         return completion
 
     def _body(self, request: Request, limit: int, count: int, refused: set[str]) -> Json:
@@ -128,15 +134,10 @@ class Client:
             raise timed_out(self.backend.who) from None
         return read_completion(fields, request, self.backend.who, time.monotonic() - started)
 
-    def _learn(self, completion: Completion, refused: set[str]) -> None:
-        learnt = self.learnt
-        learnt.refused = learnt.refused | refused
-        learnt.thinks |= completion.has_thoughts
-        notices = [NOTICES[name] for name in sorted(refused) if name in NOTICES]
-        for notice in notices + [_ONLY_THOUGHTS] * completion.is_only_thoughts:
-            if notice not in learnt.said:
-                learnt.said.add(notice)
-                log.warning("%s %s", self.backend.who, notice)
+    def _say_once(self, notice: str) -> None:
+        if notice not in self.learnt.said:
+            self.learnt.said.add(notice)
+            log.warning("%s %s", self.backend.who, notice)
 
 
 def _in_thread(work: Callable[[], Json]) -> concurrent.futures.Future[Json]:

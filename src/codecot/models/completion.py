@@ -79,6 +79,14 @@ def read_completion(fields: Json, request: Request, who: str, seconds: float) ->
     return Completion(replies, billed, has_thoughts, any(map(_is_only_thoughts, choices)))
 
 
+def is_broken_off(fields: Json) -> bool:
+    """Whether `fields` holds a failure that another try may mend."""
+    try:
+        return isinstance(_failure(_choice(fields["choices"][0]), None, "The server"), Unavailable)
+    except (LookupError, TypeError, AttributeError):
+        return True
+
+
 def withheld() -> Completion:
     """What stands for a request that a content filter refused outright."""
     reply = Reply(text="", filtered=True, prompt_tokens=0, completion_tokens=0, seconds=0)

@@ -20,6 +20,7 @@ from codecot.models.endpoint import Endpoint
 from codecot.models.export import Replay
 from codecot.models.model import Model
 from codecot.models.prices import Price, listed_price
+from codecot.models.provider import Provider
 from codecot.models.request import Sampling, Source
 from codecot.models.routing import address_variable, hosted_sampling, reach
 from codecot.models.store import ReplyStore
@@ -127,8 +128,6 @@ def model_for(lm: dspy.BaseLM) -> Model:
     """`lm` as a `Model`. A plain `dspy.LM` keeps its own settings, cache, retries and callbacks."""
     if isinstance(lm, Model):
         return lm
-    from codecot.models.provider import Provider
-
     name, settings = str(lm.model), generation_options(lm)
     limit = settings.pop("max_tokens", None) or settings.pop("max_completion_tokens", None)
     settings.pop("temperature", None)
@@ -138,11 +137,12 @@ def model_for(lm: dspy.BaseLM) -> Model:
         identity += f" with {json.dumps(settings, sort_keys=True, default=repr)}"
     source = Source(name=name, identity=identity, sampling=hosted_sampling(name))
     source = _with_sampling(source, max_tokens=limit, max_test_tokens=limit)
-    # The name of an engine that the user wrote does not say what answers, so its replies are not stored.
+    # Kept on `lm`, since a `Model` is made for each of its calls.
     learnt = vars(lm).setdefault("_learnt_by_codecot", {}).setdefault(identity, Learnt())
     client = Client(name, Provider(lm), may_raise_limit=not limit, learnt=learnt)
+    # The name of an engine that the user wrote does not say what answers, so its replies are not stored.
     endpoint = Endpoint(source, client, price=listed_price(name), is_storable=isinstance(lm.engine, str))
-    model = Model.at(endpoint)
+    model = Model.at(endpoint, reconnect=functools.partial(model_for, lm))
     model.kwargs |= {key: lm.kwargs[key] for key in ("temperature", "rollout_id", "n") if key in lm.kwargs}
     model.tells_dspy = False
     return model

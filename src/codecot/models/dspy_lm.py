@@ -51,6 +51,7 @@ def as_prompt(messages: Sequence[Message]) -> dspy.adapters.Prompt:
 class DspyLM(dspy.BaseLM):
     """Takes DSPy's calls itself. Behind an engine, DSPy would wrap our errors and drop the `rollout_id`."""
 
+    kwargs: dict[str, Any]
     tells_dspy = True  # False where a plain `dspy.LM` answers, which does its own callbacks, usage and history
 
     @property
@@ -70,7 +71,7 @@ class DspyLM(dspy.BaseLM):
     async def acall(self, prompt: lm15.Request | str | None = None, **options: Any) -> Any:
         return await asyncio.to_thread(self, prompt, **options)
 
-    @with_callbacks
+    @with_callbacks  # type: ignore[untyped-decorator]
     def _call(self, prompt: Any = None, *, cache: bool | None = None, rollout_id: Any = None, **options: Any) -> Any:
         block = current_asking()
         model = block.model.beside(self) if block.model else self
@@ -112,7 +113,9 @@ class DspyLM(dspy.BaseLM):
 
 def _rollout_number(rollout_id: Any) -> int:
     """DSPy tells the candidates of `n=` apart by tuples."""
-    return rollout_id or 0 if isinstance(rollout_id, int | None) else 1000 + zlib.crc32(repr(rollout_id).encode())
+    if isinstance(rollout_id, int | None):
+        return rollout_id or 0
+    return zlib.crc32(repr(rollout_id).encode())
 
 
 def _messages(asked: lm15.Request) -> list[Message]:

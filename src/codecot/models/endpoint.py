@@ -61,7 +61,9 @@ class Endpoint:
         # Looking would create the store, and a dry run writes nothing.
         return self.store.get(key) if self.store and self.store.path.exists() else None
 
-    def fetch(self, request: Request, accounts: Sequence[Account], turn: contextlib.AbstractContextManager) -> Reply:
+    def fetch(
+        self, request: Request, accounts: Sequence[Account], turn: contextlib.AbstractContextManager[object]
+    ) -> Reply:
         """Asks the model, unless another thread or process is already asking the same. `turn` is held meanwhile."""
         key = request.key(self.source.identity)
         with self.store.claim(key) if self.store else contextlib.nullcontext():

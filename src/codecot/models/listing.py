@@ -38,10 +38,8 @@ def listed_reply_limit(name: str) -> int | None:
 def is_openai_chat_model(name: str) -> bool:
     """Whether OpenAI serves it through chat completions. Some of its models have only the Responses API."""
     facts = _listing(name)
-    return name.count("/") == name.startswith("openai/") and (facts.get("litellm_provider"), facts.get("mode")) == (
-        "openai",
-        "chat",
-    )
+    is_openais = "/" not in name.removeprefix("openai/") and facts.get("litellm_provider") == "openai"
+    return is_openais and facts.get("mode") == "chat"
 
 
 def has_long_replies(name: str) -> bool:
@@ -64,6 +62,8 @@ def listed_refusals(name: str) -> set[str]:
     refusals = {
         "temperature": facts.get("supports_sampling_params") is False
         or (is_openai_reasoning and facts.get("default_reasoning_effort") != "none"),
+        "effort none": facts.get("thinking_always_on") or facts.get("supports_none_reasoning_effort") is False,
+        "effort minimal": facts.get("thinking_always_on") or facts.get("supports_minimal_reasoning_effort") is False,
         "schema bounds": "claude" in name.lower(),
     }
     return {setting for setting, is_refused in refusals.items() if is_refused}

@@ -79,7 +79,7 @@ class Model(DspyLM):
         """The second, dearer model, on the same store and budget and through the same view."""
         if self._strong is None:
             return None
-        view = self.copy(model=self._strong.source.name)
+        view: Self = self.copy(model=self._strong.source.name)
         view._endpoint = self._strong
         return view
 

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dspy
 from dspy import lm15
-from dspy._vendor.lm15.transports import StdlibTransport, TransportResponse
 from dspy.clients.backend_selection import select_backend
 from dspy.clients.call_result import response_text
 from dspy.clients.engines.lm15_engine import LM15Engine
@@ -23,10 +22,17 @@ from dspy.utils import exceptions
 from codecot.exchange import Message
 from codecot.models import backend
 from codecot.models.backend import Json
+from codecot.models.completion import is_broken_off
 from codecot.models.dspy_lm import as_prompt
 from codecot.models.errors import ContextOverflow, ModelError, ModelSettingError, RequestFailed, Unavailable
 from codecot.models.listing import listed_context, thinks_unless_disabled
 from codecot.models.refusals import refusal
+
+if TYPE_CHECKING:  # this one package of DSPy has type information, and would make mypy miss all the rest
+    StdlibTransport: Any
+    TransportResponse: Any
+else:
+    from dspy._vendor.lm15.transports import StdlibTransport, TransportResponse
 
 _NAME_HINT = "A model is `local`, PROVIDER/NAME such as openai/gpt-4o-mini, NAME@URL, or any name with --base-url."
 _BARE_NAMES = {"claude": "anthropic", "gemini": "gemini", "grok": "xai"}
@@ -82,15 +88,18 @@ class Provider:
             if "response_format" in options and not lm.supports_response_schema:
                 del options["response_format"]
             request = build_request(lm, prompt, options)
-            response = self._complete(lm, request, seconds) if self._is_ours else lm(request, rollout_id=sample or None)
+            if self._is_ours:
+                return _as_completion(self._complete(lm, request, seconds), answer.fields())
+            completion = _as_completion(lm(request, rollout_id=sample or None))
+            if lm.cache and is_broken_off(completion):  # DSPy's cache would give the same failure for ever
+                return _as_completion(lm(request, cache=False))
+            return completion
         except exceptions.LMError as error:
             if answer.failure:
                 raise answer.failure from None
-            if completion := _read_directly(answer.fields()):
-                return completion
+            if unread := _read_directly(answer.fields()):
+                return unread
             raise self._explain(error, answer) from None
-        fields = answer.fields() or response.provider_data or {}
-        return _read_directly(fields) or _as_completion(response, fields)
 
     def _complete(self, lm: dspy.BaseLM, request: lm15.Request, seconds: float) -> lm15.Response:
         """Leaves out DSPy's callbacks, usage and history, which the `Model` has already told."""
@@ -155,7 +164,7 @@ class _KeepingTransport(StdlibTransport):
     """Keeps the answer as it came. DSPy drops parts that we need, such as Gemini's wait and unknown finish reasons."""
 
     @contextlib.contextmanager
-    def stream(self, request: Any) -> Iterator[TransportResponse]:  # type: ignore[override]
+    def stream(self, request: Any) -> Iterator[Any]:
         answer = _answer.get()
         with super().stream(request) as response:
             try:
@@ -203,7 +212,10 @@ def _from_gemini(fields: Json) -> Json:
     }
 
 
-def _as_completion(response: lm15.Response, fields: Json) -> Json:
+def _as_completion(response: lm15.Response, fields: Json | None = None) -> Json:
+    fields = fields or response.provider_data or {}
+    if completion := _read_directly(fields):
+        return completion
     usage, ending = response.usage, response.finish_reason
     thinks = any(isinstance(part, lm15.ThinkingPart) for part in response.message.parts)
     if fields.get("status") in ("failed", "cancelled"):

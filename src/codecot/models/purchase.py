@@ -79,5 +79,7 @@ class Purchase:
             )
 
     def _charge(self, billed: Cost | None) -> None:
-        for account in self.accounts if billed else ():
+        if billed is None:
+            return
+        for account in self.accounts:
             account.charge(self.source.name, priced(billed, self.price))
