@@ -160,6 +160,6 @@ def _read_results(path: Path) -> Iterator[TaskResult]:
 @functools.cache
 def _versions() -> dict[str, str]:
     packages = {
-        name: each.version for name in ("dspy", "openai", "xllamacpp", "numpy") for each in distributions(name=name)
+        name: each.version for name in ("dspy", "xllamacpp", "numpy") for each in distributions(name=name)
     }
     return {"codecot": codecot.__version__, "python": platform.python_version(), **packages}
