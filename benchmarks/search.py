@@ -1,44 +1,63 @@
 """`codecot optimize` beside Cognify, with and without the reply store, on a scripted model.
 
-python benchmarks/search.py                  the three searches
-python benchmarks/search.py --worlds 5       ours alone on five scripted models, against the whole grid
+python benchmarks/search.py                           the three searches, each as a command over HTTP
+python benchmarks/search.py --worlds 10 --seed 100    ours alone on ten scripted models, against the whole grid
 python benchmarks/search.py --tasks 16 --trials 3     a smoke run
 """
 
 import argparse
+import contextlib
+import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from search_world import ScriptedModel, World, write_toy_dataset
+from search_world import Asked, ScriptedModel, World, write_toy_dataset
 
+import codecot
 from codecot.evaluation.datasets import load_dataset
-from codecot.evaluation.grader import grade
+from codecot.models.request import Reply
 from codecot.optimize.cogfile import read_cog
-from codecot.optimize.space import FULL_SPACE
+from codecot.optimize.search.driver import search
+from codecot.optimize.search.settings import SearchSettings
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.studies.runner import Runner, require_complete
 
 ROOT = Path(__file__).parents[1]
-SPACE = FULL_SPACE.narrowed(guard="off", examples="off")
+SPACE = codecot.FULL_SPACE.narrowed_by(
+    "ensemble=1,3,5 guard=off examples=off tests=on inline_tests=off temperature=default"
+)
 WITHOUT_STORE = """
 
-def compose_without_store(recipe, model):
-    import copy
+def compose(recipe, model):
+    import dataclasses
 
-    forgetful = copy.copy(model)
-    forgetful._store = None
-    return compose(recipe, forgetful)
-
-
-program.compose = compose_without_store
+    forgetful = model.copy()
+    forgetful._endpoint = dataclasses.replace(model._endpoint, store=None)
+    return CodeCoT(recipe, forgetful)
 """
+
+
+class RunAlikeOnce(Executor):
+    """The scripted programs differ mostly in a variable's name, so one run in the sandbox stands for many."""
+
+    def submit(self, fn, /, *args):
+        future = Future()
+        future.set_result(self._run(fn, *(re.sub(r"\bv\d+\b", "v", a) if isinstance(a, str) else a for a in args)))
+        return future
+
+    @staticmethod
+    @functools.cache
+    def _run(fn, *args):
+        return fn(*args)
 
 
 @dataclass
@@ -56,13 +75,34 @@ class Bench:
         self.file = write_toy_dataset(folder / "tasks.jsonl", tasks)
         self.dataset = load_dataset(str(self.file))
         self.test = self.dataset.split("test")
+        self._direct = server.connect(store=folder / "unused").offline(self._answer)
+        self._executor = RunAlikeOnce()
         self._held_out = {}
 
+    def _answer(self, model, request):
+        """What the server would say, with the same token counts."""
+        messages = [message.model_dump() for message in request.messages]
+        text = self.server.answer(Asked({"messages": messages, "seed": request.sample}, {}))
+        prompt_tokens = sum(len(message["content"]) for message in messages) // 4
+        return Reply(text=text, prompt_tokens=prompt_tokens, completion_tokens=len(text) // 4, seconds=0)
+
     def ours(self):
-        flags = "--out", ".", "--no-guard", "--no-examples", "--trials", str(self.trials)
+        flags = "--out", ".", "--space", str(SPACE), "--trials", str(self.trials)
         place = self._new_folder("ours")
         requests, seconds, _ = self._timed(place, "codecot", "optimize", *flags)
         return Outcome(requests, seconds, read_cog(place / "best.cog").recipe)
+
+    def ours_in_process(self):
+        """The same search without HTTP or a store, which takes the same path in a fraction of the time."""
+        start = time.perf_counter()
+        found = search(
+            SearchSettings([self._direct], self.dataset, SPACE, self.trials),
+            self._new_folder("in process"),
+            workers=lambda model: 1,
+            progress=lambda *_: contextlib.nullcontext(lambda result: None),
+            executor=self._executor,
+        )
+        return Outcome(found.requests, time.perf_counter() - start, found.winner.setup.recipe)
 
     def cognify(self, with_store):
         place = self._new_folder(f"cognify-{with_store}")
@@ -77,12 +117,13 @@ class Bench:
         """Test tasks passed. One five-step run holds the answer of every smaller number of steps."""
         longest = recipe.changed(steps=max(SPACE.values["steps"]))
         if longest not in self._held_out:
-            runner = Runner(self.server.connect(store=self.folder / "held-out"), self.dataset)
+            runner = Runner(self._direct, self.dataset, 1, self._executor)
             run = runner.run(runner.settings(longest, self.test))
             require_complete(run)
             self._held_out[longest] = [_answers_by_step(result.solution) for result in run.results]
         answers = (by_step[: recipe.steps + 1][-1] for by_step in self._held_out[longest])
-        return sum(grade(problem, answer).passed for problem, answer in zip(self.test, answers, strict=True))
+        grades = (self._executor.submit(codecot.grade, *pair) for pair in zip(self.test, answers, strict=True))
+        return sum(grade.result().passed for grade in grades)
 
     def _new_folder(self, name):
         (self.folder / name).mkdir()
@@ -135,13 +176,14 @@ def three_searches(bench):
 
 
 def against_the_grid(bench, seed):
-    ours, grid = bench.ours(), [bench.held_out(recipe) for recipe in SPACE]
+    ours, grid = bench.ours_in_process(), [bench.held_out(recipe) for recipe in SPACE]
     passed = bench.held_out(ours.winner)
     print(
         f"| {seed} | {ours.requests:,} | {_short(ours.winner)} | {passed} | {1 + sum(n > passed for n in grid)} "
         f"| {max(grid)} | {fmean(grid):.0f} | {bench.held_out(STRATEGIES['standard'])} |",
         flush=True,
     )
+    return max(grid) - passed, ours.requests
 
 
 def main():
@@ -154,10 +196,14 @@ def main():
     if arguments.worlds:
         print("| Scripted model | Requests | Winner | Held-out | Rank | Grid's best | Grid's mean | `standard` |")
         print("|---" * 8 + "|")
+    rows = []
     for seed in range(arguments.seed, arguments.seed + max(1, arguments.worlds)):
         with tempfile.TemporaryDirectory() as folder, ScriptedModel(World(seed)) as server:
             bench = Bench(Path(folder), server, arguments.tasks, arguments.trials)
-            against_the_grid(bench, seed) if arguments.worlds else three_searches(bench)
+            rows.append(against_the_grid(bench, seed) if arguments.worlds else three_searches(bench))
+    if arguments.worlds:
+        short, requests = map(fmean, zip(*rows, strict=True))
+        print(f"\nOn average the winner is {short:.1f} tasks short of the grid's best, after {requests:,.0f} requests.")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.scripted import ScriptedModel, block
+from support.scripted import Asked, Raw, ScriptedModel, block
 from support.toy import write_toy_dataset
 
-__all__ = ["ScriptedModel", "World", "write_toy_dataset"]
+__all__ = ["Asked", "Raw", "ScriptedModel", "World", "write_toy_dataset"]
 
 # As in gpt-3.5's tests for HumanEval: about a quarter of the asserts are wrong, on about half of the tasks.
 TASKS_WITH_WRONG_TESTS = 0.5
