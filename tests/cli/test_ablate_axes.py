@@ -155,6 +155,20 @@ def test_models_are_paired_against_each_other(ablate, scripted, out):
     ]
 
 
+def test_an_escalating_cell_is_priced_over_both_models(ablate, scripted, out):
+    server = scripted(lambda asked: right_if(asked, asked.body["model"] == "big"), models=("scripted", "big"))
+    flags = ["--grid", "escalate=0,1", "--strategy", "standard", "--examples", "--no-tests", "--limit", 2]
+    flags += [*server.flags, "--strong-model", "openai/big", "--price", "1,1", "--strong-price", "100,100"]
+    data = ablate(*flags, "--json")
+    alone, both = data["cells"]
+    assert (alone["passed"], alone["escalation"], both["passed"], both["escalation"]["answers"]) == (0, None, 2, 2)
+    assert both["cost"]["dollars"] == pytest.approx(101 * alone["cost"]["dollars"])
+    assert "101.0 times the dollars" in data["answer"]["text"]
+    assert "| Dollars | Escalated | Strong model's tokens | Strong model's dollars |" in words_in(
+        out / "grid-escalate.md"
+    )
+
+
 def test_the_rows_of_every_answer_add_up_to_each_runs_cost(ablate, scripted, out):
     data = ablate("--grid", "steps=0,1", "--samples", 2, "--limit", 3, "--price", "1,2", "--json", *scripted().flags)
     rows = pandas.read_csv(out / "results.csv")

@@ -1,8 +1,12 @@
 import json
 
+import pandas
 import pytest
-from support.scripted import CutOff, Refusal
+from support.scripted import CutOff, Filtered, Raw, Refusal, block
 from support.toy import toy_answer, toy_problem
+
+from codecot.exchange import Cost
+from codecot.studies.summary import in_words
 
 
 @pytest.fixture
@@ -47,3 +51,41 @@ def test_a_failed_task_whose_own_solution_fails_is_named(run, toy_dataset):
     tasks = [toy_problem(2), toy_problem(3) | {"test": "def check(candidate):\n    assert candidate(1) == 0\n"}]
     toy_dataset.write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
     assert run().out.splitlines()[4:] == ["Broken task, still counted: Toy/3 fails its own solution (AssertionError)"]
+
+
+def test_filtered_replies_are_counted_and_named_and_not_called_empty(run):
+    finished = run("--steps", 0, answer=lambda asked: Filtered() if asked.function == "plus_3" else toy_answer(asked))
+    assert (finished.code, finished.out.splitlines()[4:]) == (
+        0,
+        ["Replies that the provider's content filter withheld: 1, on Toy/3. They were graded as they came."],
+    )
+
+
+def test_the_versions_that_the_server_reported_are_shown(run):
+    def answer(asked):
+        choice = {"message": {"content": toy_answer(asked)}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 300, "completion_tokens": 20}
+        return Raw({"model": f"scripted-v{asked.function[-1]}", "choices": [choice], "usage": usage})
+
+    out = run("--steps", 0, "--limit", 2, answer=answer).out
+    assert "openai/scripted answered as scripted-v0, scripted-v1. The scores mix these versions." in out
+
+
+def test_an_escalating_run_gives_each_models_dollars_and_their_sum(run, scripted):
+    strong = scripted(lambda asked: block(f"def {asked.function}(x):\n    return x + {asked.function[-1]}"))
+    flags = ["--steps", 0, "--escalate", 1, "--examples", "--no-tests", "--price", "1,1", "--strong-price", "100,100"]
+    flags += ["--strong-model", f"openai/scripted@{strong.url}"]
+    summary = json.loads(run(*flags, "--json").out)
+    cheap, dear = (Cost(**summary["escalation"][name]) for name in ("cheap_cost", "strong_cost"))
+    assert (summary["passed"], summary["escalation"]["answers"], cheap.requests, dear.requests) == (6, 4, 6, 4)
+    assert summary["cost"]["dollars"] == pytest.approx((cheap.tokens + 100 * dear.tokens) / 1e6)
+    assert "was asked for 4 of 6 answers: 4 requests" in in_words(summary)
+
+
+def test_a_run_shows_its_plus_score_and_writes_a_row_for_every_task(run, tmp_path):
+    tasks = [toy_problem(0), toy_problem(3) | {"test": "def check(candidate):\n    assert candidate(0) == 9\n"}]
+    (plus := tmp_path / "plus.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks), encoding="utf-8")
+    assert "plus.jsonl, on the 2 tasks that it has: 1 of 2, 50.0%" in run("--plus-dataset", plus).out
+    rows = pandas.read_csv(tmp_path / "run" / "results.csv")
+    assert rows.passed.tolist() == [1, 1, 0, 1, 1, 0]
+    assert rows.set_index("task_id").plus_passed.dropna().to_dict() == {"Toy/0": 1, "Toy/3": 0}

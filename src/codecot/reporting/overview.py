@@ -95,7 +95,8 @@ def _share(run: Run, k: int = 1) -> str:
 
 def _marked(named: NamedRun) -> str:
     is_incomplete = named.run.results and not named.run.is_complete
-    return named.name + " [examples]" * ran_examples(named.run) + " (incomplete)" * bool(is_incomplete)
+    needs_mark = ran_examples(named.run) and "examples=on" not in named.name
+    return named.name + " [examples]" * needs_mark + " (incomplete)" * bool(is_incomplete)
 
 
 def _fitted(names: Sequence[str], header: list[str], rows: Sequence[dict[str, str]], title: str) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from codecot.studies.experiments import Experiment
+from codecot.studies.names import workflow_label
 from codecot.studies.results import Run
 from codecot.studies.study import Study
 from codecot.studies.summary import (
@@ -38,7 +39,7 @@ def what_was_run(study: Study) -> str:
     plan = study.plan
     models = " and ".join(model.name for model in plan.models)
     strong = f", escalating to {plan.strong_model.name}" if plan.strong_model else ""
-    workflow = f", in the workflow {plan.workflow.name}" if plan.workflow else ""
+    workflow = f", in the workflow {workflow_label(plan.workflow)}" if plan.workflow else ""
     return f"{counted(len(plan.task_ids), 'task')} of {plan.dataset_label} with {models}{strong}{workflow}"
 
 

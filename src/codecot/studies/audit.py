@@ -15,6 +15,7 @@ from codecot.pipeline.environment import Environment
 from codecot.pipeline.selection import CASE_LIMITS
 from codecot.sandbox import shared_sandbox, usable_cpus
 from codecot.solution import Solution
+from codecot.studies.names import first_few
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.statistics import interval, with_interval
 from codecot.wording import counted
@@ -84,7 +85,7 @@ class Audit(Record):
         return f"Left out: {'; '.join(parts)}." if parts else ""
 
     def wrong_examples_in_words(self) -> str:
-        names = ", ".join(self.wrong_examples)
+        names = first_few(self.wrong_examples)
         return f"The canonical solution fails an example in the docstring of {names}." if names else ""
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from codecot.errors import InputError
 from codecot.exchange import Cost, Record
+from codecot.studies.names import first_few
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, p_in_words, paired_interval, paired_test, with_interval
 from codecot.wording import counted
@@ -165,5 +166,4 @@ def _side(outcomes: Outcomes, task_ids: list[str]) -> Side:
 
 
 def _named(task_ids: list[str]) -> str:
-    more = f" and {len(task_ids) - _MOST_NAMES} more" if len(task_ids) > _MOST_NAMES else ""
-    return f"{len(task_ids)} ({', '.join(task_ids[:_MOST_NAMES])}{more})" if task_ids else "0"
+    return f"{len(task_ids)} ({first_few(task_ids, _MOST_NAMES)})" if task_ids else "0"

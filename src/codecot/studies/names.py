@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.studies.experiments import Experiment
-from codecot.studies.results import Run, RunSettings
+from codecot.studies.results import Run, RunSettings, WorkflowFile
 from codecot.studies.study import Study, pooled
 
 
@@ -69,6 +70,16 @@ def study_runs(study: Study, experiments: Sequence[Experiment] | None = None) ->
     return name_runs(list(runs.values()), list(labels.values()))
 
 
+def workflow_label(workflow: WorkflowFile) -> str:
+    """A file is named without its folder. A program that was given in Python keeps its description."""
+    return PurePath(workflow.name).name if workflow.name.endswith(".py") else workflow.name
+
+
+def first_few(names: Sequence[str], most: int = 5) -> str:
+    """Such as `a, b and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def pool_seeds(runs: Sequence[NamedRun]) -> list[NamedRun]:
     """Makes one run of those that differ only in their seed, so that no lucky seed is taken for a better recipe."""
     groups: dict[str, dict[int, NamedRun]] = {}
@@ -90,7 +101,7 @@ def _changes(preset: dict[str, Any], knobs: dict[str, Any]) -> list[str]:
 def _details(settings: RunSettings) -> list[str]:
     return [
         settings.model.name,
-        settings.workflow.name if settings.workflow else "",
+        workflow_label(settings.workflow) if settings.workflow else "",
         "tuned prompts" if settings.prompts and not settings.cog else "",
         f"{settings.samples} samples" if settings.samples > 1 else "",
         f"seed {settings.seed}",

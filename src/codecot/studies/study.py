@@ -56,6 +56,7 @@ class StudyPlan(Record):
             task_ids=self.task_ids,
             samples=experiment.samples,
             dataset_options=self.dataset_options,
+            left_out=self.left_out,
             seed=cell.seed,
             workflow=self.workflow,
             prompts=cell.prompts,
@@ -186,7 +187,7 @@ def _changes(before: StudyPlan, now: StudyPlan) -> Iterator[str]:
 
 def _shared_settings(plan: StudyPlan) -> dict[str, Any]:
     ids, models = plan.task_ids, sorted(plan.models, key=lambda model: model.identity)
-    samplings = [model.sampling.model_dump() for model in models]
+    samplings = [dict(model.sampling) for model in models]
     return {
         "the model": " and ".join(model.identity for model in models),
         **{name: " and ".join(dict.fromkeys(str(each[name]) for each in samplings)) for name in samplings[0]},

@@ -11,13 +11,13 @@ from codecot.models.prices import describe
 from codecot.recipe import STRATEGIES, Recipe, StoredRecipe
 from codecot.sandbox import usable_cpus
 from codecot.studies.breakdowns import Escalation, by_difficulty, difficulties_of, escalation_of
-from codecot.studies.names import recipe_name
+from codecot.studies.names import first_few, recipe_name
 from codecot.studies.plus import PlusGrades
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval, with_interval
 from codecot.wording import counted
 
-_MOST_NAMES = 5
+_MOST_REASONS = 5
 
 
 def summarise(
@@ -176,7 +176,7 @@ def recipe_in_words(recipe: Recipe) -> str:
 def versions_in_words(versions: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for name, own in versions.items():
         mixed = " The scores mix these versions." if len(own) > 1 else ""
-        yield f"{name} answered as {_some(own)}.{mixed}"
+        yield f"{name} answered as {first_few(own)}.{mixed}"
 
 
 def caveats(summary: dict[str, Any]) -> Iterator[str]:
@@ -200,7 +200,7 @@ def caveats(summary: dict[str, Any]) -> Iterator[str]:
 
 def broken_plus_in_words(task_ids: Sequence[str]) -> Iterator[str]:
     if task_ids:
-        yield f"Broken plus tests, still counted: the task's own solution fails them on {_some(task_ids)}."
+        yield f"Broken plus tests, still counted: the task's own solution fails them on {first_few(task_ids)}."
 
 
 def left_out_in_words(left_out: Mapping[str, str]) -> Iterator[str]:
@@ -209,10 +209,10 @@ def left_out_in_words(left_out: Mapping[str, str]) -> Iterator[str]:
     for task_id, reason in left_out.items():
         reasons.setdefault(_first_line(reason), []).append(task_id)
     ranked = sorted(reasons.items(), key=lambda item: -len(item[1]))
-    for reason, task_ids in ranked[:_MOST_NAMES]:
-        yield f"Left out, and not counted as wrong: {_some(task_ids)} ({reason.rstrip('.')})."
-    if others := [task_id for _, task_ids in ranked[_MOST_NAMES:] for task_id in task_ids]:
-        yield f"Left out for other reasons, which --json gives: {_some(others)}."
+    for reason, task_ids in ranked[:_MOST_REASONS]:
+        yield f"Left out, and not counted as wrong: {first_few(task_ids)}. Cause: {reason.rstrip('.')}."
+    if others := [task_id for _, task_ids in ranked[_MOST_REASONS:] for task_id in task_ids]:
+        yield f"Left out for other reasons, which --json gives: {first_few(others)}."
 
 
 def poor_replies_in_words(counts: Mapping[str, Any]) -> Iterator[str]:
@@ -225,13 +225,8 @@ def poor_replies_in_words(counts: Mapping[str, Any]) -> Iterator[str]:
     if counts["filtered_replies"]:
         yield (
             f"Replies that the provider's content filter withheld: {counts['filtered_replies']:,}, "
-            f"on {_some(counts['filtered_tasks'])}. They were graded as they came."
+            f"on {first_few(counts['filtered_tasks'])}. They were graded as they came."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _first_line(text: str) -> str:
