@@ -214,12 +214,12 @@ def test_limits_fit_a_small_context(rewrite):
     assert done.out == FIXED and all(512 < asked.body["max_tokens"] < 1200 for asked in done.asked)
 
 
-@pytest.mark.parametrize(("lines", "problem"), [(5_000, "for a reply"), (30_000, "for the model's context")])
-def test_a_listed_models_limits_are_known(cli, scripted, lines, problem):
+@pytest.mark.parametrize(("lines", "is_whole"), [(2_000, True), (5_000, False), (30_000, False)])
+def test_a_listed_model_writes_a_module_again_only_within_its_limits(cli, scripted, lines, is_whole):
     FILE.write_bytes(b"# some padding..\n" * lines)
-    server = scripted(well, models=("gpt-4o-mini",))
-    done = cli("rewrite", FILE, *GOAL, "--model", "openai/gpt-4o-mini", "--base-url", server.url)
-    assert (done.code, server.asked) == (2, []) and f"too large {problem}" in done.err
+    server = scripted(lambda asked: "NO CHANGE", models=("gpt-4o-mini",))
+    cli("rewrite", FILE, *saved(plan_of(step(1, "Tidy"))), "--model", "openai/gpt-4o-mini", "--base-url", server.url)
+    assert ("Write the whole module" in server.asked[0].question) == is_whole
 
 
 def test_an_overflow_that_only_the_server_sees(rewrite):

@@ -7,6 +7,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from support.projects import in_empty_project, save  # noqa: F401
 from support.scripted import CutOff, Refusal, block
 
 from codecot.cli.main import main
@@ -16,18 +17,6 @@ RIGHT, WRONG = "def double(x):\n    return 2 * x", "def double(x):\n    return x
 FILLED = STUB + "    return 2 * x\n"
 TESTS = "assert double(2) == 4\nassert double(5) == 10"
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-
-
-def save(name, text):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text(text, encoding="utf-8")
-    return Path(name)
 
 
 @pytest.fixture
@@ -148,7 +137,7 @@ def test_the_users_asserts_outrank_generated_tests(cli, saying):
     model = saying(RIGHT, "assert double(1) == 3\nassert double(3) == 5", refine=WRONG)
     flags = ["--tests", "t.py", "--generate-tests", "--strategy", "self-exam", *model.flags]
     done = cli("solve", save("m.py", STUB), *flags)
-    assert (done.code, done.out, model.purposes()) == (0, FILLED, ["draft", "tests", "refine"])
+    assert (done.code, done.out, model.purposes()) == (3, FILLED, ["draft", "tests", "refine"])
     assert "passed 1 of 1 user test" in done.err and "outrank it" in done.err
     assert "Not used: t.py:4\n  NameError: name 'tripel'" in done.err
 
@@ -182,23 +171,32 @@ class Old(unittest.TestCase):
 """
     model = saying(WRONG, refine="def double(x):\n    return rates.FACTOR * x")
     done = cli("solve", "src/shop/m.py", "--tests", save("tests/test_m.py", tests), "--ensemble", 1, *model.flags)
-    assert (done.code, model.purposes()) == (0, ["draft", "refine"])
+    assert (done.code, model.purposes()) == (3, ["draft", "refine"])
     assert "the draft passes 1 of 5 tests" in done.err and "passed 5 of 5 user tests" in done.err
     assert (
         "# with x=3\ndef test_table(x)" in model.asked[-1].question
         and "assert 5 == (3 + 3)" in model.asked[-1].question
     )
-    assert "fixture 'database' not found" in done.err and "not today" in done.err
-    assert done.err.endswith("Verdict: passed, but 2 of your tests could not be used.\n")
+    assert "fixture 'database' not found" in done.err and "Skipped by pytest, or expected to fail: 1 test." in done.err
+    assert done.err.endswith("Verdict: passed, but 1 of your tests could not be used.\n")
 
 
-def test_a_crash_or_endless_loop_hides_no_other_test(cli, saying, monkeypatch):
-    monkeypatch.setattr("codecot.usercode.solve.pytest_run.TEST_SECONDS", 0.2)
+def test_a_crash_or_endless_loop_hides_no_other_test(cli, saying):
     save("t.py", "".join(f"def test_{n}(): assert double({n}) == {2 * n}\n" for n in range(3)) + "test_0()\n")
     draft = "import os\ndef double(x):\n    while x == 0: pass\n    return os._exit(0) if x == 1 else 2 * x"
-    done = cli("solve", save("m.py", STUB), "--tests", "t.py", "--strategy", "standard", *saying(draft).flags)
+    done = cli(
+        "solve",
+        save("m.py", STUB),
+        "--tests",
+        "t.py",
+        "--test-timeout",
+        0.3,
+        "--strategy",
+        "standard",
+        *saying(draft).flags,
+    )
     assert done.code == 1
-    assert "passed 1 of 3 user tests" in done.err and "Fails: test_0\n    Timeout" in done.err
+    assert "passed 1 of 3 user tests" in done.err and "Fails: t.py::test_0\n    Timeout" in done.err
 
 
 def test_a_stub_that_calls_a_later_one_is_judged_on_the_finished_file(cli, saying):

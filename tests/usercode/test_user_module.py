@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from codecot.errors import CodeCoTError, InputError
+from codecot.usercode.changes import Changes
 from codecot.usercode.user_module import UserModule
 
 
@@ -63,5 +64,5 @@ def test_an_edit_made_meanwhile_is_not_overwritten(tmp_path):
     module = UserModule.read(path)
     path.write_bytes(b"a = 2\n")
     with pytest.raises(CodeCoTError, match="changed meanwhile"):
-        module.write("a = 3\n")
+        Changes([module], {module.file: "a = 3\n"}).write()
     assert path.read_bytes() == b"a = 2\n"

@@ -1,11 +1,16 @@
-"""Where `solve` and `rewrite` put their code."""
+"""Where `solve`, `fix` and `rewrite` put their code."""
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from codecot.errors import InputError
 from codecot.terminal import printable
+
+if TYPE_CHECKING:
+    from codecot.usercode.changes import Changes
 
 
 def print_code(content: bytes, encoding: str) -> None:
@@ -17,7 +22,17 @@ def print_code(content: bytes, encoding: str) -> None:
     sys.stdout.flush()
 
 
-def require_safe_to_write(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+def print_changes(changes: "Changes", *, as_diff: bool) -> None:
+    """Several files are always shown as a diff."""
+    if as_diff or changes.modules[1:]:
+        for module in changes.changed:
+            print_code(changes.diff(module), module.encoding)
+    else:
+        module = changes.modules[0]
+        print_code(module.encode(changes.text(module)), module.encoding)
+
+
+def require_safe_to_write(outputs: list[Path | None], inputs: Sequence[Path | None]) -> None:
     """Before anything is spent."""
     taken = [os.path.realpath(path) for path in inputs if path]
     for path in filter(None, outputs):

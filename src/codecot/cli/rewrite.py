@@ -1,4 +1,4 @@
-"""`codecot rewrite`: plan a change to a module, then make it one checked step at a time."""
+"""`codecot rewrite`: plan a change to some modules, then make it one checked step at a time."""
 
 import logging
 import sys
@@ -8,18 +8,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from codecot.cli.code_options import CheckTimeout, ContextTokens, Interpreter
 from codecot.cli.groups import with_groups
 from codecot.cli.model_options import ModelName, ModelOptions
-from codecot.cli.output import print_code, require_not_read_only, require_safe_to_write
+from codecot.cli.output import print_changes, print_code, require_not_read_only, require_safe_to_write
 from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import CodeCoTError, InputError
 from codecot.storage.files import write_atomically
 from codecot.terminal import printable
 
 if TYPE_CHECKING:
-    from codecot.modules.plan import Plan
-    from codecot.usercode.rewrite.job import Job
-    from codecot.usercode.user_module import UserModule
+    from codecot.modules.plan import EditPlan
+    from codecot.sandbox import Sandbox
+    from codecot.usercode.changes import Changes
+    from codecot.usercode.rewrite.result import RewriteResult
+    from codecot.usercode.rewrite.rewriter import Rewrite, Rewriter
+    from codecot.usercode.rewrite.validation import Validator
 
 log = logging.getLogger(__name__)
 
@@ -27,48 +31,52 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Destination:
     out: Annotated[Path | None, typer.Option(help="Save the new module, or with --plan-only the plan, here.")] = None
-    write: Annotated[bool, typer.Option("--write", help="Replace FILE, unless the check fails at the end.")] = False
+    write: Annotated[bool, typer.Option("--write", help="Replace the files, unless the result fails.")] = False
     diff: Annotated[bool, typer.Option("--diff", help="Print a diff instead of the module.")] = False
 
     @property
     def prints_code(self) -> bool:
         return self.diff or not (self.out or self.write)
 
+    def report(self, text: str) -> None:
+        print(printable(text), file=sys.stderr if self.prints_code else sys.stdout, flush=True)
+
 
 @with_groups
 def rewrite(
     *,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The Python module to rewrite.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="The Python modules that may change.")],
     goal: Annotated[str, typer.Option(help="What to change. A plan's own goal will do.", show_default=False)] = "",
     plan_file: Annotated[Path | None, typer.Option("--plan", help="Run this plan instead of asking for one.")] = None,
     plan_only: Annotated[bool, typer.Option("--plan-only", help="Stop at the plan, for you to edit.")] = False,
     check: Annotated[
-        str | None, typer.Option(help='Run on a copy of the project after each step, unconfined: "pytest -q".')
+        str | None, typer.Option(help='Run on a copy of the project after each step, not sandboxed: "pytest -q".')
     ] = None,
-    check_timeout: Annotated[float, typer.Option(min=0.1, help="Seconds that one check may take.")] = 300,
+    check_timeout: CheckTimeout = 300,
     compare: Annotated[bool, typer.Option("--compare", help="Also make one direct request, and show both.")] = False,
     compare_out: Annotated[Path | None, typer.Option(help="Compare, and save the direct request's module.")] = None,
-    python: Annotated[str | None, typer.Option(help="The interpreter that has the module's libraries.")] = None,
+    python: Interpreter = None,
     cog: Annotated[Path | None, typer.Option(help="Take `cot` and `steps` from this .cog file.")] = None,
-    context: Annotated[
-        int | None,
-        typer.Option(
-            min=1, help="The model's context in tokens, if its server does not tell.", rich_help_panel="Model"
-        ),
-    ] = None,
+    context: ContextTokens = None,
     model_name: ModelName = None,
     destination: Destination,
     model_options: ModelOptions,
 ) -> None:
-    """Plan a change to a module, then edit it step by step, checking each step."""
-    from codecot.recipe import Recipe
-    from codecot.usercode.rewrite.check import Check
-    from codecot.usercode.rewrite.job import Job
-    from codecot.usercode.rewrite.plan_file import read_plan
-    from codecot.usercode.rewrite.room import Room
-    from codecot.usercode.user_module import UserModule
+    """Plan a change to one or more modules, then edit them step by step, checking each step.
 
-    module = UserModule.read(file)
+    Exit code: 0 done, 1 a step was skipped or the result fails, 2 bad input, 3 it does not run, and did not before.
+    """
+    from codecot.optimize.cogfile import read_cog
+    from codecot.recipe import Recipe
+    from codecot.sandbox import Sandbox
+    from codecot.usercode.project import import_roots, read_modules
+    from codecot.usercode.rewrite.limits import TokenLimits
+    from codecot.usercode.rewrite.plan_file import read_plan
+    from codecot.usercode.rewrite.rewriter import Rewrite, Rewriter
+    from codecot.usercode.rewrite.validation import Validator
+    from codecot.usercode.testing.check import CheckCommand
+
+    modules = read_modules(paths)
     plan = read_plan(plan_file) if plan_file else None
     goal = goal.strip() or (plan.goal if plan else "")
     compare = compare or compare_out is not None
@@ -76,31 +84,46 @@ def rewrite(
         raise InputError('Say what to change with --goal "...".')
     if plan_only and (compare or destination.write or destination.diff):
         raise InputError("--plan-only edits nothing, so leave out --write, --diff and --compare.")
-    require_safe_to_write([destination.out, compare_out], inputs=[file, None if plan_only else plan_file])
-    if destination.write:
-        require_not_read_only(file)
+    if modules[1:] and (compare_out or (destination.out and not plan_only)):
+        raise InputError("--out and --compare-out save one module. With several, use --write, or save the diff.")
+    require_safe_to_write([destination.out, compare_out], inputs=[*paths, None if plan_only else plan_file])
+    for path in paths if destination.write else ():
+        require_not_read_only(path)
     if plan and plan_only:
         _save_plan(plan, destination.out)
         return
 
-    recipe_options = RecipeOptions(cog=cog)
-    recipe = recipe_options.recipe() if cog else Recipe(cot=False)
+    recipe = read_cog(cog).recipe if cog else Recipe(cot=False)
     model = model_options.connect(model_name)
-    recipe_options.warn_if_tuned_on_other(model)
-    room = Room.of(model, context=context, max_tokens=model_options.max_tokens)
-    room.require_for(module.text, goal, str(file))
+    RecipeOptions(cog=cog).warn_if_tuned_on_other(model)
+    limits = TokenLimits.of(model, context=context, max_tokens=model_options.max_tokens)
+    if modules[1:] or not limits.fits_twice(modules[0].text, goal):
+        limits.require_room_for_edits(goal, str(paths[0]))
 
-    with module.sandbox(python) as sandbox:
-        checker = Check(check, module, seconds=check_timeout, python=python) if check else None
-        job = Job(module, sandbox, checker, model, room, recipe)
+    with Sandbox(python=python, import_paths=import_roots(modules)) as sandbox:
+        sandbox.run_script("")  # a wrong interpreter, like a wrong check, is found before any request is made
+        command = CheckCommand(check, modules, seconds=check_timeout, python=python) if check else None
+        if command and not command.require_it_starts().passed:
+            log.info(
+                "The check fails on the original. It blocks no step until it has passed, but must pass at the end."
+            )
+        validator = Validator(modules, command)
+        rewriter, planned = Rewriter(model, limits, validator, recipe), Rewrite(validator.original)
+        plan = plan or rewriter.plan(planned, goal)
         if plan_only:
-            _save_plan(job.plan(goal), destination.out)
+            _save_plan(plan, destination.out)
             return
-        job.try_the_original()
-        _carry_out(job, module, plan or job.plan(goal), destination, goal if compare else None, compare_out)
+        _follow(rewriter, planned, plan, validator, destination.out)
+        result = _result(planned, validator, sandbox)
+        _show(result, destination)
+        if compare:
+            direct = Rewrite(validator.original)
+            rewriter.directly(direct, goal)
+            _show_both(result, _result(direct, validator, sandbox), destination, compare_out)
+    _conclude(result, destination.write)
 
 
-def _save_plan(plan: "Plan", out: Path | None) -> None:
+def _save_plan(plan: "EditPlan", out: Path | None) -> None:
     from codecot.usercode.rewrite.plan_file import plan_as_json
 
     if out:
@@ -110,41 +133,58 @@ def _save_plan(plan: "Plan", out: Path | None) -> None:
         print_code(plan_as_json(plan).encode(errors="backslashreplace"), "utf-8")
 
 
-def _carry_out(
-    job: "Job", module: "UserModule", plan: "Plan", to: Destination, direct_goal: str | None, direct_out: Path | None
+def _follow(
+    rewriter: "Rewriter", planned: "Rewrite", plan: "EditPlan", validator: "Validator", out: Path | None
 ) -> None:
     from codecot.models.errors import ModelError
-    from codecot.usercode.rewrite.outcome import side_by_side
 
     try:
-        outcome = job.follow(plan)
+        rewriter.follow(planned, plan)
     except (ModelError, KeyboardInterrupt):
-        if to.out and job.text() != module.text:
-            write_atomically(to.out, module.encode(job.text()))
-            log.info("The last good version is in %s.", to.out)
+        if out and planned.files != validator.original:
+            _save(validator.as_changes(planned.files), out)
+            log.info("The last good version is in %s.", out)
         log.info("Stopped midway. The replies so far are stored, so the same command goes on from here.")
         raise
 
-    text = job.text()
-    if to.out:
-        write_atomically(to.out, module.encode(text))
+
+def _result(done: "Rewrite", validator: "Validator", sandbox: "Sandbox") -> "RewriteResult":
+    from codecot.usercode.rewrite.final_run import final_run
+    from codecot.usercode.rewrite.result import RewriteResult
+
+    changes = validator.as_changes(done.files)
+    return RewriteResult(done, changes, validator.checked(done.files), final_run(sandbox, changes))
+
+
+def _save(changes: "Changes", out: Path | None) -> None:
+    if out:
+        write_atomically(out, changes.modules[0].encode(changes.text(changes.modules[0])))
+
+
+def _show(result: "RewriteResult", to: Destination) -> None:
+    _save(result.changes, to.out)
     if to.prints_code:
-        print_code(module.diff_bytes(text) if to.diff else module.encode(text), module.encoding)
-    report = sys.stderr if to.prints_code else sys.stdout
-    print(printable(outcome.in_words()), file=report, flush=True)
+        print_changes(result.changes, as_diff=to.diff)
+    to.report(result.in_words())
 
-    if direct_goal:
-        direct = job.directly(direct_goal)
-        if direct_out:
-            write_atomically(direct_out, module.encode(job.text(direct.rewrite)))
-        print(printable(side_by_side(outcome, direct)), file=report, flush=True)
 
-    if outcome.fault:
-        advice = f" {module.path} is unchanged; --out FILE saves the result at no further cost." if to.write else ""
-        raise CodeCoTError(f"The rewrite is not good: {outcome.fault}.{advice}")
-    # Last, since after a write the same command would no longer continue an interrupted comparison.
-    if to.write and text != module.text:
-        module.write(text)
-        log.info("Wrote %s.", module.path)
-    if skipped := outcome.rewrite.labels("skipped"):
+def _show_both(planned: "RewriteResult", direct: "RewriteResult", to: Destination, direct_out: Path | None) -> None:
+    from codecot.usercode.rewrite.result import side_by_side
+
+    _save(direct.changes, direct_out)
+    to.report(side_by_side(planned, direct))
+
+
+def _conclude(result: "RewriteResult", write: bool) -> None:
+    """Writes last, since after a write the same command would no longer continue an interrupted comparison."""
+    if result.fault:
+        advice = " Nothing is written; without --write the result is printed, at no further cost." if write else ""
+        raise CodeCoTError(f"The rewrite is not good: {result.fault}.{advice}")
+    if write and result.changes.changed:
+        result.changes.write()
+        log.info("Wrote %s.", ", ".join(str(module.path) for module in result.changes.changed))
+    if skipped := result.rewrite.labels("skipped"):
         raise CodeCoTError(f"The rewrite is incomplete: it skipped {', '.join(skipped)}.")
+    if result.is_unconfirmed:
+        log.info("The rewrite is not confirmed: `%s` fails to run, and did so before too.", result.run.what)
+        raise typer.Exit(3)

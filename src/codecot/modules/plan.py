@@ -47,12 +47,12 @@ class Step(_Fields):
         return " ".join((self.title or self.action).split())
 
 
-class Plan(_Fields):
+class EditPlan(_Fields):
     goal: str = ""
     steps: list[Step] = Field(min_length=1)
 
     @classmethod
-    def checked(cls, fields: Any) -> "Plan":
+    def checked(cls, fields: Any) -> "EditPlan":
         """A plan that can be run, from parsed JSON. A bare list is taken for its steps."""
         try:
             plan = cls.model_validate({"steps": fields} if isinstance(fields, list) else fields)

@@ -10,8 +10,8 @@ import json_repair
 
 from codecot.models.model import Model
 from codecot.modules.adapter import ask
-from codecot.modules.plan import Plan, PlanError
-from codecot.parsing.blocks import without_thinking
+from codecot.modules.plan import EditPlan, PlanError
+from codecot.parsing.thoughts import without_thinking
 
 PLAN_TOKENS = 4096
 _MOST_STEPS = 8
@@ -71,6 +71,7 @@ class WritePlan(dspy.Signature):
 
     module: str = dspy.InputField(desc="Module:")
     goal: str = dspy.InputField(desc="Goal:")
+    check: str = dspy.InputField(desc="The project's check fails now, and must pass afterwards. Its output:")
     feedback: str = dspy.InputField(desc="Your last plan was rejected:")
     plan: Any = dspy.OutputField(
         desc=f'Answer with JSON only, with at most {_MOST_STEPS} steps. An "action" names the function and says '
@@ -82,6 +83,12 @@ class Planner(dspy.Module):
     """Turns a goal into steps. The prediction has a `plan`, or None and the `problem` with the model's reply.
 
     Planner()(module=source, goal="Fix the variance").plan.in_order()
+
+    It is called with:
+        module: The source to plan for.
+        goal: What should change.
+        feedback: Why the last plan was rejected, if one was.
+        check: The output of a check that fails now.
     """
 
     def __init__(self) -> None:
@@ -91,11 +98,18 @@ class Planner(dspy.Module):
         self.predict.demos = [dspy.Example(module=_EXAMPLE_MODULE, goal=_EXAMPLE_GOAL, plan=plan)]
 
     def forward(
-        self, module: str, goal: str, feedback: str = "", *, max_tokens: int = PLAN_TOKENS, model: Model | None = None
+        self,
+        module: str,
+        goal: str,
+        feedback: str = "",
+        *,
+        check: str = "",
+        max_tokens: int = PLAN_TOKENS,
+        model: Model | None = None,
     ) -> dspy.Prediction:
         answer = ask(
             self.predict,
-            {"module": module, "goal": goal, "feedback": feedback},
+            {"module": module, "goal": goal, "check": check, "feedback": feedback},
             purpose="plan",
             read=lambda reply: {"plan": without_thinking(reply)},
             model=model,
@@ -105,7 +119,7 @@ class Planner(dspy.Module):
         try:
             if answer.exchange.cut_off:  # repairing the JSON would pass half a plan off as a whole one
                 raise PlanError("The plan was cut off at the token limit. Write a shorter one.")
-            plan = Plan.checked(find_plan(answer.plan))
+            plan = EditPlan.checked(find_plan(answer.plan))
         except PlanError as problem:
             return dspy.Prediction(plan=None, problem=str(problem), exchange=answer.exchange)
         return dspy.Prediction(plan=plan.model_copy(update={"goal": goal}), problem="", exchange=answer.exchange)

@@ -8,12 +8,11 @@ import sys
 import tokenize
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.sandbox import Sandbox
-from codecot.storage.files import write_atomically
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")  # `patch` ends a line only at \n
 
@@ -40,6 +39,11 @@ class UserModule:
         name, roots = _place(path.resolve(), _parsed(text, path))
         return cls(path, text, encoding, name, roots)
 
+    @cached_property
+    def file(self) -> Path:
+        """The real path."""
+        return self.path.resolve()
+
     def encode(self, text: str) -> bytes:
         try:
             return text.encode(self.encoding)
@@ -49,16 +53,10 @@ class UserModule:
                 "Save the file as UTF-8 and run the same command again."
             ) from None
 
-    def write(self, text: str) -> None:
-        content = self.encode(text)
-        if not self.path.is_file() or self.path.read_bytes() != self.encode(self.text):
-            raise CodeCoTError(f"{self.path} was changed meanwhile, so it is not replaced. Run the same command again.")
-        write_atomically(self.path, content)
-
-    def diff(self, text: str) -> str:
-        """For `patch -p1` or `git apply` in the current folder, or `patch FILE` anywhere."""
+    def diff(self, text: str, folder: Path = Path()) -> str:
+        """For `patch -p1` or `git apply` in `folder`, or `patch FILE` anywhere."""
         mark = "\ufeff" if self.encoding == "utf-8-sig" else ""
-        place = Path(os.path.relpath(self.path))
+        place = Path(os.path.relpath(self.path, folder))
         name = place.name if ".." in place.parts else place.as_posix()
         name += "\t" if " " in name else ""
         lines = difflib.unified_diff(
@@ -66,15 +64,11 @@ class UserModule:
         )
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
-    def diff_bytes(self, text: str) -> bytes:
+    def diff_bytes(self, text: str, folder: Path = Path()) -> bytes:
         """The diff with its lines in the file's encoding, which is what `patch` needs of a file that is not UTF-8."""
         self.encode(text)
-        names, start, changes = self.diff(text).partition("\n@@")
+        names, start, changes = self.diff(text, folder).partition("\n@@")
         return os.fsencode(names) + (start + changes).encode(self.encoding.removesuffix("-sig"))
-
-    def sandbox(self, python: str | None = None) -> Sandbox:
-        """Run programs in it with `module_name=self.name`."""
-        return Sandbox(python=python, import_paths=self.import_roots)
 
 
 def _decoded(content: bytes, path: Path) -> tuple[str, str]:
@@ -117,7 +111,9 @@ def _place(path: Path, tree: ast.Module) -> tuple[str, tuple[Path, ...]]:
     depth = max((node.level for node in sources), default=0)
     for height, folder in enumerate(path.parents, start=1):
         is_package = height <= depth + 1 and (folder / "__init__.py").is_file()
-        if is_package or (folder.name in imported and not _holds(folder, folder.name) and height <= depth + 2):
+        # A checkout is often named after the package that it holds, directly or in `src`.
+        is_checkout = any(_holds(inner, folder.name) for inner in (folder, folder / "src", *path.parents[: height - 1]))
+        if is_package or (folder.name in imported and not is_checkout and height <= depth + 2):
             depth = max(depth, height)
     root = path.parents[min(depth, len(path.parents) - 1)]
     parts = [part.replace(".", "_") for part in (*path.parent.relative_to(root).parts, path.stem)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from codecot.errors import InputError
-from codecot.usercode.rewrite.check import Check
+from codecot.usercode.testing.check import CheckCommand
 from codecot.usercode.user_module import UserModule
 
 PYTHON = f"{sys.executable} -S"
@@ -26,7 +26,8 @@ def project(tmp_path, monkeypatch):
 
 
 def run(command, text="X = 2\n", file="src/pack/mod.py", seconds=60):
-    return Check(command, UserModule.read(Path(file)), seconds=seconds).run(text)
+    module = UserModule.read(Path(file))
+    return CheckCommand(command, [module], seconds=seconds).run({module.file: text})
 
 
 def test_the_new_code_is_imported_even_where_the_path_leads_to_the_original(project):
@@ -79,7 +80,7 @@ def test_a_home_folder_is_not_copied_whole(project, monkeypatch):
 
 
 def test_a_huge_project_is_refused(project, monkeypatch):
-    monkeypatch.setattr("codecot.usercode.rewrite.scratch.MOST_BYTES", 100)
+    monkeypatch.setattr("codecot.usercode.testing.scratch.MOST_BYTES", 100)
     (project / "data.bin").write_bytes(bytes(101))
     with pytest.raises(InputError, match="Move large data"):
         run("true")

@@ -55,7 +55,7 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        (PLAN.replace("{", '{"version": 2, ', 1), "format version 2.*Upgrade"),
+        (PLAN.replace("{", '{"version": 2, ', 1), "format 2.*Upgrade"),
         (PLAN.partition(", {")[0], "a bracket or a quote is missing"),
         (PLAN.replace("}, {", ", "), "broken between two steps"),
         (PLAN.replace('"action"', '"act"'), '"action" in entry 1'),

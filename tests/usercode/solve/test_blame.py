@@ -1,6 +1,7 @@
 """Which stub answers for a test that reaches several. The model is scripted."""
 
 import pytest
+from support.projects import in_empty_project  # noqa: F401
 from support.scripted import block
 
 DOUBLE, HALVE = 'def double(x):\n    """Twice x."""\n', 'def halve(x):\n    """Half of x."""\n'
@@ -59,4 +60,4 @@ def test_a_test_that_is_expected_to_fail_blames_nobody(solve):
     )
     done = solve(DOUBLE, tests, {"double": "2 * x"})
     assert (done.code, done.asked_for("double")) == (0, ["draft"])
-    assert "Not used: test_b\n  It is marked as expected to fail." in done.err
+    assert "Skipped by pytest, or expected to fail: 1 test." in done.err

@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.scripted import block
 
-from codecot.usercode.solve.context import MOST_CHARACTERS, prompt_for
-from codecot.usercode.solve.find import Stub, choose_stubs, find_stubs
-from codecot.usercode.solve.fit import Unfit
-from codecot.usercode.solve.reply import read_reply
-from codecot.usercode.solve.sheet import Sheet
-from codecot.usercode.solve.source import Source
+from codecot.usercode.context import USUAL_CHARACTERS, Project
+from codecot.usercode.solve.environment import prompt_for
+from codecot.usercode.solve.stubs import choose_stubs, find_stubs
+from codecot.usercode.source import Source
 from codecot.usercode.user_module import UserModule
+from codecot.usercode.writing.fit import Unfit
+from codecot.usercode.writing.patch import Patch
+from codecot.usercode.writing.reply import read_function, statements_in
 
 
 def module_of(text):
@@ -22,10 +23,11 @@ def module_of(text):
 
 
 def fill(text, *replies, names=()):
-    sheet = Sheet.blank(module_of(text), choose_stubs(module_of(text), names))
-    for stub, reply in zip(sheet.stubs, replies, strict=True):
-        sheet = sheet.filled(stub, read_reply(block(reply), sheet.text(), stub))
-    return sheet.text()
+    module, patch = module_of(text), Patch()
+    for stub, reply in zip(choose_stubs([module], names), replies, strict=True):
+        patch = patch.including({stub: read_function(statements_in(block(reply)), text, stub.function)})
+        text = patch.texts()[module.file]
+    return text
 
 
 def value(text, expression):
@@ -65,13 +67,13 @@ if typing.TYPE_CHECKING:
 else:
     def f(): ...
 """
-    assert [str(stub) for stub in find_stubs(Source(text))] == ["a", "b", "c", "d (2)", "Shape.Inner.e", "f"]
-    assert choose_stubs(module_of(text), ["hook", "Inner.e"]) == [Stub("Shape.hook"), Stub("Shape.Inner.e")]
+    assert [str(stub) for stub in find_stubs([module_of(text)])] == ["a", "b", "c", "d (2)", "Shape.Inner.e", "f"]
+    assert list(map(str, choose_stubs([module_of(text)], ["hook", "Inner.e"]))) == ["Shape.hook", "Shape.Inner.e"]
 
 
 def test_a_stub_comes_after_its_constructor_and_those_it_mentions():
     text = 'def a(): "Uses b."\ndef b(): "Plain."\nclass C:\n def get(self): ...\n def __init__(self): ...\n'
-    assert [stub.name for stub in choose_stubs(module_of(text), [])] == ["b", "a", "C.__init__", "C.get"]
+    assert [str(stub) for stub in choose_stubs([module_of(text)], [])] == ["b", "a", "C.__init__", "C.get"]
 
 
 @pytest.mark.parametrize(
@@ -186,8 +188,9 @@ def test_both_halves_of_a_property():
 def test_a_large_module_is_cut_to_what_the_stub_needs():
     filler = "".join(f'def other_{n}(x):\n    """Number {n}."""\n    return x + {n}\n' for n in range(400))
     text = f'import os\ndef rate():\n    return 17\n{filler}def f():\n    """Twice the rate."""\nX = 1\n'
-    prompt = prompt_for(text, Stub("f"))
-    assert len(prompt) < MOST_CHARACTERS * 1.1 < len(text) / 2
+    module = module_of(text)
+    prompt, _ = prompt_for(Project([module], USUAL_CHARACTERS).excerpt({}), choose_stubs([module], ["f"])[0], [])
+    assert len(prompt) < USUAL_CHARACTERS * 1.1 < len(text) / 2
     assert "import os" in prompt and "return 17" in prompt
     assert prompt.endswith('def f():\n    """Twice the rate."""\n')
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 _LINE_END = re.compile(r"\r\n?|\n")
+_BLANK_START = re.compile(r"\A(?:[ \t]*\n)+")
 _CODING = re.compile(r"[ \t]*#.*?coding[:=][ \t]*[-\w.]+")
 
 
@@ -28,7 +29,9 @@ def with_line_ends_of(original: str, text: str) -> str:
 
 
 def with_header_of(original: str, text: str) -> str:
-    """`text` with the original's shebang and coding line. Another coding line would belie the file's bytes."""
+    """`text` with the original's leading blank lines, shebang and coding line. Another would belie the file's bytes."""
+    if original.strip() and (blank := _BLANK_START.match(original)):
+        text = blank[0] + _BLANK_START.sub("", text)
     old, new = original.split("\n"), text.split("\n")
     if _header(old) == _header(new) and (old[0] == new[0] or not _header(old)):
         return text

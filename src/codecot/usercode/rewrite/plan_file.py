@@ -7,33 +7,32 @@ from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.modules.plan import Plan, PlanError
+from codecot.modules.plan import EditPlan, PlanError
 from codecot.modules.planner import find_plan
+from codecot.storage.manifests import require_known_version
+from codecot.storage.text import read_text
 
 log = logging.getLogger(__name__)
 
 VERSION = 1
+_LARGEST = 1 << 20  # bytes
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 
 
-def plan_as_json(plan: Plan) -> str:
+def plan_as_json(plan: EditPlan) -> str:
     steps = [step.model_dump(exclude=set(step.model_extra or ())) for step in plan.in_order()]
     return json.dumps({"version": VERSION, "goal": plan.goal, "steps": steps}, indent=2, ensure_ascii=False) + "\n"
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> EditPlan:
     """A file without a version is version 1, so that a plan can be written by hand."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --plan the JSON file that --plan-only saved.")
+    if not path.exists():
+        raise InputError(f"There is no plan {path}. Make one with --plan-only --out {path}.")
+    text = read_text(path, max_bytes=_LARGEST)
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-    except FileNotFoundError:
-        raise InputError(f"There is no plan {path}. Make one with --plan-only --out {path}.") from None
-    except IsADirectoryError:
-        raise InputError(f"{path} is a folder. Give --plan the JSON file that --plan-only saved.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"The plan {path} is not UTF-8 text. Save it as UTF-8.") from None
-    try:
-        plan = Plan.checked(_current(_parse(text, path)))
+        plan = EditPlan.checked(_current(_parse(text, path), path))
     except PlanError as problem:
         raise InputError(f"The plan {path} cannot be run. {problem}") from None
     for step in plan.steps:
@@ -59,8 +58,6 @@ def _parse(text: str, path: Path) -> Any:
     return find_plan(text)
 
 
-def _current(fields: Any) -> Any:
-    version = fields.get("version", VERSION) if isinstance(fields, dict) else VERSION
-    if version not in (VERSION, str(VERSION)):
-        raise PlanError(f"It has format version {version}, and this codecot reads version {VERSION}. Upgrade codecot.")
+def _current(fields: Any, path: Path) -> Any:
+    require_known_version(path, fields.get("version", VERSION) if isinstance(fields, dict) else VERSION, VERSION)
     return fields

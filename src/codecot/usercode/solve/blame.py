@@ -3,39 +3,43 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from codecot.usercode.solve.examiner import Examiner
-from codecot.usercode.solve.find import Stub
-from codecot.usercode.solve.sheet import Sheet, tripped
-from codecot.usercode.solve.verdict import Check, Finding
+from codecot.usercode.functions import Target
+from codecot.usercode.solve.report import Finding
+from codecot.usercode.testing.runner import TestRunner
+from codecot.usercode.verdict import JudgedTest
+from codecot.usercode.writing.patch import Patch, tripped
 
 
-def excused(findings: Mapping[Stub, Finding], sheet: Sheet, examiner: Examiner) -> dict[Stub, Finding]:
+def excused(findings: Mapping[Target, Finding], patch: Patch, runner: TestRunner) -> dict[Target, Finding]:
     """The findings, with a stub's failures set aside if other stubs explain every one of them."""
-    failing = {stub: finding.failures for stub, finding in findings.items() if finding.failures}
+    failing = {stub: dict.fromkeys(finding.failures) for stub, finding in findings.items() if finding.failures}
+    if len(failing) < 2:
+        return dict(findings)
 
-    def reaches(stub: Stub, check: Check, other: Stub) -> bool:
-        if check.origin == "user" or other == stub:
-            return check in failing[other]
-        run = examiner.run(sheet.testable_text(other), stub, [check.script or ""])
+    def reaches(stub: Target, test: JudgedTest, other: Target) -> bool:
+        if test.origin == "user" or other == stub:
+            return test in failing[other]
+        run = runner.run_cases(patch.testable(other), stub, [test.script or ""])
         return tripped(run.results[0].message) == str(other)
 
     reach = {
-        (stub, check): {other for other in failing if reaches(stub, check, other)}
-        for stub, checks in failing.items()
-        for check in checks
+        (stub, test): frozenset(other for other in failing if reaches(stub, test, other))
+        for stub, tests in failing.items()
+        for test in tests
     }
+    evidence = dict.fromkeys((stub, test.origin == "generated", reached) for (stub, test), reached in reach.items())
 
-    def culprit(stub: Stub, check: Check) -> Stub | None:
-        for (other, evidence), reached in reach.items():
-            is_weaker = evidence.origin == "generated" and check.origin != "generated"
-            if not is_weaker and reached <= reach[stub, check] - {stub}:
+    def culprit(stub: Target, test: JudgedTest) -> Target | None:
+        for other, is_generated, reached in evidence:
+            is_weaker = is_generated and test.origin != "generated"
+            if not is_weaker and reached <= reach[stub, test] - {stub}:
                 return other
         return None
 
     result = dict(findings)
     for stub, failures in failing.items():
-        culprits = {check: culprit(stub, check) for check in failures}
+        culprits = {test: culprit(stub, test) for test in failures}
         if all(culprits.values()):
-            aside = {c: replace(c, set_aside=f"It needs {by}, which is still failing.") for c, by in culprits.items()}
-            result[stub] = replace(findings[stub], checks=[aside.get(check, check) for check in findings[stub].checks])
+            aside = {t: replace(t, set_aside=f"It needs {by}, which is still failing.") for t, by in culprits.items()}
+            result[stub] = replace(findings[stub], tests=[aside.get(test, test) for test in findings[stub].tests])
     return result

@@ -1,121 +1,142 @@
-"""Fills stubs one by one, tests the finished file, and goes back to those that were judged too early."""
+"""Fills stubs one by one, tests the finished files, and goes back to those that were judged too early."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from codecot.models.model import Model
-from codecot.pipeline.program import CodeCoT
-from codecot.recipe import Recipe
+from codecot.pipeline.workflow import Variant
 from codecot.sandbox import CaseResult
 from codecot.solution import Attempt, Solution
-from codecot.usercode.solve.bench import StubBench
+from codecot.usercode.changes import Changes
+from codecot.usercode.context import Project
+from codecot.usercode.functions import Target
+from codecot.usercode.project import imported_words
 from codecot.usercode.solve.blame import excused
-from codecot.usercode.solve.examiner import Examiner
-from codecot.usercode.solve.find import Stub
-from codecot.usercode.solve.fit import Unfit
-from codecot.usercode.solve.sheet import Sheet, tripped
-from codecot.usercode.solve.user_tests import UserTest
-from codecot.usercode.solve.verdict import Check, Finding, Outcome
+from codecot.usercode.solve.environment import StubEnvironment
+from codecot.usercode.solve.report import Finding, SolveReport
+from codecot.usercode.solve.stub_tests import StubTests
+from codecot.usercode.solve.stubs import find_stubs
+from codecot.usercode.testing.runner import TestRunner, is_within
+from codecot.usercode.testing.user_tests import UserTest
+from codecot.usercode.verdict import JudgedTest
+from codecot.usercode.writing.fit import Unfit
+from codecot.usercode.writing.patch import Patch, tripped
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Work:
+class _Turn:
     solution: Solution
     user_tests: list[UserTest]
     has_waited: bool
     unfilled: str | None
 
 
-@dataclass(frozen=True)
 class Solver:
-    recipe: Recipe
-    model: Model
-    examiner: Examiner
-    always_generates: bool = False  # tests even for a stub that the user's tests reach
+    """With `always_generates`, the model writes tests even for a stub that the user's tests reach."""
 
-    def solve(self, stubs: Sequence[Stub]) -> Outcome:
-        sheet = Sheet.blank(self.examiner.module, stubs)
-        self.examiner.begin(sheet)
-        work: dict[Stub, _Work] = {}
-        for stub in stubs:
-            sheet, work[stub] = self._fill(sheet, stub, work)
-        outcome = self._judge(sheet, work)
+    def __init__(
+        self,
+        variant: Variant,
+        model: Model,
+        runner: TestRunner,
+        project: Project,
+        stubs: Sequence[Target],
+        always_generates: bool,
+    ) -> None:
+        self._variant, self._model, self._project, self._stubs = variant, model, project, stubs
+        self._always_generates = always_generates
+        imported = {word for module in project.modules for word in imported_words(module.text)}
+        nearby = [module for module in project.neighbours if module.name.rpartition(".")[2] in imported]
+        others = [stub for stub in find_stubs([*project.modules, *nearby]) if stub not in stubs]
+        self._runs = StubTests(runner, others)
+
+    def solve(self, has_check: bool) -> SolveReport:
+        patch = Patch(tuple(self._stubs))
+        self._runs.begin(patch, has_check)
+        turns: dict[Target, _Turn] = {}
+        for stub in self._stubs:
+            patch, turns[stub] = self._fill(patch, stub, turns)
+        report = self._judge(patch, turns)
 
         # One stub's second turn can show that an earlier one is at fault too.
-        waiting = list(stubs)
-        while due := [s for s in waiting if outcome.findings[s].failures and self._knew_less(sheet, s, work[s])]:
+        waiting = list(self._stubs)
+        while due := [s for s in waiting if report.findings[s].failures and self._knew_less(patch, s, turns[s])]:
             waiting.remove(stub := due[0])
             log.info("%s: it fails now that the other stubs are filled, so it gets another turn", stub)
-            new_sheet, again = self._fill(sheet, stub, work)
-            new_outcome = self._judge(new_sheet, work | {stub: again})
-            if not again.unfilled and new_outcome.merit > outcome.merit:
-                sheet, work[stub], outcome = new_sheet, again, new_outcome
-        return outcome
+            new_patch, again = self._fill(patch, stub, turns)
+            new_report = self._judge(new_patch, turns | {stub: again})
+            if not again.unfilled and new_report.merit > report.merit:
+                patch, turns[stub], report = new_patch, again, new_report
+        return report
 
-    def _knew_less(self, sheet: Sheet, stub: Stub, work: _Work) -> bool:
+    def _knew_less(self, patch: Patch, stub: Target, turn: _Turn) -> bool:
         """Whether the stub seemed right in its turn, when some of its tests had no say yet."""
-        return work.solution.verdict != "failing" and (
-            work.has_waited or self._user_tests(sheet, stub) != work.user_tests
-        )
+        seemed_right = turn.solution.verdict != "failing"
+        return seemed_right and (turn.has_waited or self._reaching(patch, stub) != turn.user_tests)
 
-    def _user_tests(self, sheet: Sheet, stub: Stub) -> list[UserTest]:
-        return self.examiner.reaching(sheet.testable_text(stub), stub) if self.examiner.tests else []
+    def _reaching(self, patch: Patch, stub: Target) -> list[UserTest]:
+        # With one stub the first run has shown that, whatever imports and helpers have come since.
+        return self._runs.reaching(patch if self._stubs[1:] else patch.without(stub), stub)
 
-    def _wrong_without(self, sheet: Sheet, stub: Stub, work: dict[Stub, _Work]) -> list[Stub]:
+    def _wrong_without(self, patch: Patch, stub: Target, turns: dict[Target, _Turn]) -> list[Target]:
         """The stubs that fail a test which no model wrote, and in which `stub` has no part."""
-        suspects = {other: done for other, done in work.items() if other != stub and done.solution.verdict == "failing"}
-        findings = self._judge(sheet.without(stub), suspects).findings if suspects else {}
-        return [other for other, found in findings.items() if any(c.origin != "generated" for c in found.failures)]
+        suspects = {
+            other: turn for other, turn in turns.items() if other != stub and turn.solution.verdict == "failing"
+        }
+        findings = self._judge(patch.without(stub), suspects).findings if suspects else {}
+        return [other for other, found in findings.items() if any(t.origin != "generated" for t in found.failures)]
 
-    def _fill(self, sheet: Sheet, stub: Stub, work: dict[Stub, _Work]) -> tuple[Sheet, _Work]:
-        user_tests = self._user_tests(sheet, stub)
-        recipe = self.recipe.changed(tests=False) if user_tests and not self.always_generates else self.recipe
-        bench = StubBench(sheet, stub, self.examiner, user_tests, self._wrong_without(sheet, stub, work))
-        solution = CodeCoT(recipe, model=self.model).solve(bench)
+    def _fill(self, patch: Patch, stub: Target, turns: dict[Target, _Turn]) -> tuple[Patch, _Turn]:
+        tests = self._reaching(patch, stub)
+        variant = self._variant.changed(tests=False) if tests and not self._always_generates else self._variant
+        wrong = self._wrong_without(patch, stub, turns)
+        environment = StubEnvironment(stub, patch, self._project, self._runs, tests, wrong)
+        solution = variant.build(self._model).solve(environment)
         answer = _answer(solution)
         unfilled = answer.load_error
         if not unfilled:
             try:
-                filled = sheet.filled(stub, bench.written[answer.code])
-                filled.text()
-                sheet = filled
+                environment.patch_of(answer).texts()
+                patch = environment.patch_of(answer)
             except Unfit as error:  # a recipe without tests has not tried it
                 unfilled = str(error)
-        if unfilled and solution.exchanges[answer.exchange].cut_off:
+        if unfilled and solution.is_cut_off(answer):
             unfilled += "\nThe reply was cut off. Raise --max-tokens."
-        return sheet, _Work(solution, user_tests, bench.has_waited, unfilled)
+        return patch, _Turn(solution, tests, environment.has_waited, unfilled)
 
-    def _judge(self, sheet: Sheet, work: dict[Stub, _Work]) -> Outcome:
-        program = sheet.testable_text()
-        results = self.examiner.results(program)
-        own = {test: Check(test.name, "user", r, test.script, _waits(r)) for test, r in results.items()}
+    def _judge(self, patch: Patch, turns: dict[Target, _Turn]) -> SolveReport:
+        own = {test: JudgedTest.of_user(test, r, _waits(r)) for test, r in self._runs.results(patch).items()}
         findings, reached = {}, set()
-        for stub, done in work.items():
-            tests = self._user_tests(sheet, stub)
+        for stub, turn in turns.items():
+            reaching = set(self._reaching(patch, stub))
+            groups = [test for test in reaching if test.is_group]
+            tests = [test for test in own if test in reaching or any(is_within(test, group) for group in groups)]
             reached.update(tests)
-            checks = [own[test] for test in tests if test in own]
-            findings[stub] = Finding(checks + self._recheck(program, stub, done.solution, checks), done.unfilled)
-        others = [check for test, check in own.items() if test not in reached]
-        others += [Check(name, "user", r, None, r.message) for name, r in self.examiner.unusable.items()]
-        load_error = self.examiner.load_error(program)
-        findings = excused(findings, sheet, self.examiner)
-        return Outcome(sheet.text(), findings, others, None if tripped(load_error) else load_error)
+            judged = [own[test] for test in tests]
+            findings[stub] = Finding(judged + self._recheck(patch, stub, turn.solution, judged), turn.unfilled)
+        load_error = self._runs.load_error(patch)
+        return SolveReport(
+            changes=Changes(self._project.modules, patch.texts()),
+            findings=excused(findings, patch, self._runs.runner),
+            others=[judged for test, judged in own.items() if test not in reached],
+            load_error=load_error and load_error[1],
+        )
 
-    def _recheck(self, program: str, stub: Stub, solution: Solution, user_checks: list[Check]) -> list[Check]:
+    def _recheck(self, patch: Patch, stub: Target, solution: Solution, own: list[JudgedTest]) -> list[JudgedTest]:
         """The examples and generated tests once more, since a later stub may have changed how they go."""
         cases = {number: case for number, case in enumerate(solution.tests) if case.origin != "user"}
-        results = self.examiner.run(program, stub, [case.source for case in cases.values()]).results if cases else ()
+        results = self._runs.run_cases(patch, stub, [case.source for case in cases.values()]).results if cases else ()
         doubts = {doubt.case: doubt.reason for doubt in solution.doubted}
-        is_vouched_for = bool(user_checks) and all(check.passed for check in user_checks)
-        checks = []
+        is_vouched_for = any(test.passed for test in own) and not any(test.counts_against for test in own)
+        judged = []
         for (number, case), result in zip(cases.items(), results, strict=True):
             outranked = "Your tests pass, and outrank it." if is_vouched_for and case.origin == "generated" else None
             set_aside = None if result.status == "passed" else _waits(result) or doubts.get(number) or outranked
-            checks.append(Check(case.source.strip(), case.origin, result, case.source, set_aside))
-        return checks
+            judged.append(JudgedTest(case.source.strip(), case.origin, result, case.source, set_aside))
+        return judged
 
 
 def _waits(result: CaseResult) -> str | None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from codecot.errors import CodeCoTError
 from codecot.parsing.syntax import Definition, Function, global_names, parse
-from codecot.usercode.solve.find import Stub, is_empty, sites
-from codecot.usercode.solve.reply import Written
-from codecot.usercode.solve.restyle import body_of, renamed
-from codecot.usercode.solve.source import Source, after_docstring, members
+from codecot.usercode.functions import FunctionName, is_empty, sites
+from codecot.usercode.source import Source, after_docstring, members
+from codecot.usercode.writing.reply import Written
+from codecot.usercode.writing.restyle import body_of, renamed
 
 
 class Unfit(CodeCoTError):
@@ -35,7 +35,7 @@ def require_valid(code: str) -> None:
         raise Unfit(f"SyntaxError: {getattr(error, 'msg', error)}{where}") from None
 
 
-def fit(written: Written, source: Source, stub: Stub, module_name: str) -> Filling:
+def fit(written: Written, source: Source, stub: FunctionName, module_name: str) -> Filling:
     for part in (*written.support, *written.methods, written.function):
         require_valid(part)
     own, new = sites(source)[stub].function, Source(written.function).tree.body[0]

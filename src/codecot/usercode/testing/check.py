@@ -1,6 +1,7 @@
 """Runs the user's check command on a scratch copy of the project."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -8,11 +9,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from codecot.errors import InputError
-from codecot.usercode.rewrite.scratch import copy_project, project_root
+from codecot.sandbox import interpreter_path
+from codecot.usercode.changes import Changes, Texts
+from codecot.usercode.project import import_roots, project_root
+from codecot.usercode.testing.scratch import copy_project
 from codecot.usercode.user_module import UserModule
 
 _CANNOT_START = (126, 127, 9009)  # what shells answer for a missing command
@@ -45,32 +50,39 @@ class CheckResult:
         return "...\n" + (tail.partition("\n")[2] or tail)
 
 
-class Check:
-    def __init__(self, command: str, module: UserModule, *, seconds: float, python: str | None = None) -> None:
+class CheckCommand:
+    """A shell command of the user's. It is not sandboxed."""
+
+    def __init__(
+        self, command: str, modules: Sequence[UserModule], *, seconds: float, python: str | None = None
+    ) -> None:
         self.command = command
-        self._module = module
+        self._modules = modules
         self._seconds = seconds
         self._python = python
-        self._file = module.path.resolve()
-        self._root = project_root(self._file, module.import_roots[0])
-        self._results: dict[str, CheckResult] = {}
+        self._root = project_root(modules)
+        self._results: dict[frozenset[tuple[Path, bytes]], CheckResult] = {}
 
     def require_it_starts(self) -> CheckResult:
         """The result for the original. A command that is not found would otherwise pass for a failing check."""
-        result = self.run(self._module.text)
+        result = self.run({})
         if result.exit_code in _CANNOT_START:
             raise InputError(f"The check cannot start: {result.ending(300)}\nCorrect --check, or give --python.")
         return result
 
-    def run(self, text: str) -> CheckResult:
-        if text not in self._results:
+    def run(self, texts: Texts) -> CheckResult:
+        changes = Changes(self._modules, texts)
+        contents = {module.file: module.encode(changes.text(module)) for module in changes.changed}
+        contents |= {m.file: m.encode(changes.text(m)) for m in self._modules if not m.import_roots}  # not saved yet
+        key = frozenset(contents.items())
+        if key not in self._results:
             with tempfile.TemporaryDirectory(prefix="codecot-check-", ignore_cleanup_errors=True) as folder:
-                self._results[text] = self._run_in(Path(folder).resolve(), text)
-        return self._results[text]
+                self._results[key] = self._run_in(Path(folder).resolve(), contents)
+        return self._results[key]
 
-    def _run_in(self, folder: Path, text: str) -> CheckResult:
+    def _run_in(self, folder: Path, contents: dict[Path, bytes]) -> CheckResult:
         project = folder / "project"
-        copy_project(self._root, project, self._file, self._module.encode(text))
+        copy_project(self._root, project, contents, [module.file for module in self._modules])
         for name in ("hook", "temp"):
             (folder / name).mkdir()
         shutil.copy(Path(__file__).with_name("redirect.py"), folder / "hook" / "sitecustomize.py")
@@ -83,7 +95,7 @@ class Check:
                 self._in_copy(self.command, project),
                 shell=True,
                 cwd=start,
-                env=self._environment(folder, project),
+                env=self._environment(folder, project, list(contents)),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -101,7 +113,7 @@ class Check:
         root = rf"(?<![\w./-]){re.escape(str(self._root))}(?![\w.-])"
         return re.sub(root, lambda _: str(project), text)
 
-    def _environment(self, folder: Path, project: Path) -> dict[str, str]:
+    def _environment(self, folder: Path, project: Path, changed: list[Path]) -> dict[str, str]:
         kept = {
             name: value
             for name, value in os.environ.items()
@@ -109,14 +121,14 @@ class Check:
         }
         programs = [kept.get("PATH", os.defpath), str(Path(sys.executable).parent)]
         if self._python:
-            programs.insert(0, str(Path(shutil.which(self._python) or self._python).absolute().parent))
-        imports = [str(folder / "hook"), *(self._in_copy(str(root), project) for root in self._module.import_roots)]
+            programs.insert(0, str(Path(interpreter_path(self._python)).parent))
+        imports = [str(folder / "hook"), *(self._in_copy(str(root), project) for root in import_roots(self._modules))]
+        replacements = {str(file): str(project / file.relative_to(self._root)) for file in changed}
         return kept | {
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder / "temp")),
             "PATH": os.pathsep.join(programs),
             "PYTHONPATH": os.pathsep.join(imports),
-            "CODECOT_CHECK_ORIGINAL": str(self._file),
-            "CODECOT_CHECK_REPLACEMENT": str(project / self._file.relative_to(self._root)),
+            "CODECOT_CHECK_REPLACEMENTS": json.dumps(replacements),
             "PYTHONHASHSEED": "0",
             "COLUMNS": "120",
             "NO_COLOR": "1",
@@ -131,8 +143,10 @@ def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
     except subprocess.TimeoutExpired:
         return None
     finally:
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32":  # killing the shell alone would leave the tests running
+                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+            else:
                 os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.wait()

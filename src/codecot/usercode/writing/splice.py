@@ -4,17 +4,17 @@ import ast
 import re
 
 from codecot.parsing.syntax import Function, first_line, global_names, margin, parse
-from codecot.usercode.solve.find import Site, Stub, sites
-from codecot.usercode.solve.fit import Filling
-from codecot.usercode.solve.restyle import indented
-from codecot.usercode.solve.source import Source, after_docstring, last_line
+from codecot.usercode.functions import FunctionName, Site, sites
+from codecot.usercode.source import Source, after_docstring, last_line
+from codecot.usercode.writing.fit import Filling
+from codecot.usercode.writing.restyle import indented
 
 _Edit = tuple[int, int, str]  # from where, to where, and the new text with plain line ends
 _COMMENT = re.compile(r"[ \t]*#[^\r\n]*")
 _BEFORE_BODY_ON_SAME_LINE = re.compile(r":(?:[ \t\f]|\\\r?\n|\\\r)*\Z")
 
 
-def splice(source: Source, stub: Stub, filling: Filling) -> str:
+def splice(source: Source, stub: FunctionName, filling: Filling) -> str:
     site = sites(source)[stub]
     step = _step(source, site.function)
     start, end, body = _body(source, site.function, filling.body, step)

@@ -4,13 +4,14 @@ import ast
 from dataclasses import dataclass, replace
 
 from codecot.parsing.answer import find_answer
-from codecot.parsing.blocks import find_blocks, without_thinking
+from codecot.parsing.blocks import find_blocks
 from codecot.parsing.prompt import read_prompt
 from codecot.parsing.statements import Statement, join_statements, split_statements
 from codecot.parsing.support import with_support
 from codecot.parsing.syntax import Function, dedent, first_line, global_names
-from codecot.usercode.solve.find import Site, Stub, is_empty, sites
-from codecot.usercode.solve.source import Source, members
+from codecot.parsing.thoughts import without_thinking
+from codecot.usercode.functions import FunctionName, Site, is_empty, sites
+from codecot.usercode.source import members, source_of
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Written:
         return "\n\n".join([*self.support, *self.methods, self.function]) + "\n"
 
 
-def read_reply(reply: str, text: str, stub: Stub) -> Written | None:
-    """None if it holds no code. `text` is the module, with the stub still in it."""
-    source = Source(text)
-    site = sites(source)[stub]
+def statements_in(reply: str) -> list[Statement]:
     blocks = find_blocks(without_thinking(reply))
-    statements = [statement for block in blocks for statement in split_statements(block.text, block)]
+    return [statement for block in blocks for statement in split_statements(block.text, block)]
+
+
+def read_function(statements: list[Statement], text: str, stub: FunctionName) -> Written | None:
+    """What a reply's statements hold for one function of the module `text`. None if they hold no code for it."""
+    source = source_of(text)
+    site = sites(source)[stub]
     methods: dict[str, Statement] = {}
     if site.owner:
         statements, methods = _without_class(statements, stub, site)
@@ -56,7 +60,9 @@ def read_reply(reply: str, text: str, stub: Stub) -> Written | None:
     return Written(answer.text, tuple(support), tuple(join_statements([method]).rstrip() for method in used[1:]))
 
 
-def _without_class(statements: list[Statement], stub: Stub, site: Site) -> tuple[list[Statement], dict[str, Statement]]:
+def _without_class(
+    statements: list[Statement], stub: FunctionName, site: Site
+) -> tuple[list[Statement], dict[str, Statement]]:
     """Lifts the method out of a copy of its class. Also returns the members that the user's class lacks."""
     assert site.owner
     taken = {name for node in members(site.owner.body) for name in global_names(ast.unparse(node))[1]}
@@ -66,9 +72,9 @@ def _without_class(statements: list[Statement], stub: Stub, site: Site) -> tuple
     while pending:
         statement, is_member = pending.pop()
         if statement.name in stub.classes:
-            pending += [(inner, True) for inner in reversed(_members_of(statement))]
+            pending += [(inner, True) for inner in reversed(members_of(statement))]
         elif statement.name == stub.short_name:
-            if statement.node is None or _accessor(statement.node) in (_accessor(site.function), ""):
+            if statement.node is None or accessor(statement.node) in (accessor(site.function), ""):
                 outside.append(statement)
         elif is_member or _takes_self(statement.node):
             new |= dict.fromkeys(statement.binds - taken if statement.node else (), statement)
@@ -77,7 +83,7 @@ def _without_class(statements: list[Statement], stub: Stub, site: Site) -> tuple
     return outside, new
 
 
-def _members_of(copy: Statement) -> list[Statement]:
+def members_of(copy: Statement) -> list[Statement]:
     lines = copy.text.split("\n")
     header = next((number for number, line in enumerate(lines) if line.startswith("class")), 0)
     start = header + 1
@@ -86,7 +92,7 @@ def _members_of(copy: Statement) -> list[Statement]:
     return split_statements("\n".join(lines[start:]), copy.block)
 
 
-def _accessor(node: ast.stmt) -> str:
+def accessor(node: ast.stmt) -> str:
     """Which part of a property this is, if any."""
     names = [ast.unparse(decorator).rpartition(".")[2] for decorator in getattr(node, "decorator_list", [])]
     return next((name for name in names if name in ("property", "setter", "deleter")), "")

@@ -75,9 +75,22 @@ def body_of(function: str) -> str:
     return module.with_changes(body=lines, header=[], footer=[]).code.strip("\n")
 
 
+class _NoTrailingSpace(cst.CSTTransformer):
+    def leave_EmptyLine(self, original_node: cst.EmptyLine, updated_node: cst.EmptyLine) -> cst.EmptyLine:
+        return updated_node if updated_node.comment else cst.EmptyLine(indent=False)
+
+    def leave_TrailingWhitespace(
+        self, original_node: cst.TrailingWhitespace, updated_node: cst.TrailingWhitespace
+    ) -> cst.TrailingWhitespace:
+        return updated_node if updated_node.comment else cst.TrailingWhitespace()
+
+    def leave_Comment(self, original_node: cst.Comment, updated_node: cst.Comment) -> cst.Comment:
+        return cst.Comment(updated_node.value.rstrip())
+
+
 def indented(code: str, margin: str, step: str) -> str:
     """With `margin` before each statement, and one more `step` for each block that it is in."""
-    module = cst.parse_module(code + "\n")
+    module = cst.parse_module(code + "\n").visit(_NoTrailingSpace())
     if not margin:
         return module.with_changes(default_indent=step).code.strip("\n")
     statements = list(module.body)

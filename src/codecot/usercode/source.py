@@ -7,6 +7,7 @@ import ast
 import itertools
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from codecot.parsing.syntax import Definition, first_line, parse
 
@@ -43,6 +44,12 @@ class Source:
     def _offset(self, line: int, column: int) -> int:
         # The parser counts columns in UTF-8 bytes.
         return self.line_starts[line - 1] + len(self.lines[line - 1].encode()[:column].decode())
+
+
+@lru_cache(maxsize=64)
+def source_of(text: str) -> Source:
+    """A whole module is parsed once. Callers share the tree, so they must not change it."""
+    return Source(text)
 
 
 def last_line(node: ast.stmt) -> int:

@@ -4,6 +4,7 @@ An editable install or an edit of sys.path can lead to the original module. It t
 """
 
 import importlib
+import json
 import os
 import sys
 from importlib.machinery import SourceFileLoader
@@ -11,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 
-def _redirect(original: Path, replacement: Path) -> None:
+def _redirect(replacements: dict[str, str]) -> None:
     usual_code = SourceFileLoader.get_code
 
     def get_code(self: Any, fullname: str) -> Any:
-        if Path(self.path).resolve() == original:
-            return self.source_to_code(replacement.read_bytes(), str(replacement))
+        if replacement := replacements.get(os.path.realpath(self.path)):
+            return self.source_to_code(Path(replacement).read_bytes(), replacement)
         return usual_code(self, fullname)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
@@ -33,5 +34,5 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    _redirect(Path(os.environ["CODECOT_CHECK_ORIGINAL"]), Path(os.environ["CODECOT_CHECK_REPLACEMENT"]))
+    _redirect(json.loads(os.environ["CODECOT_CHECK_REPLACEMENTS"]))
     _run_hidden_sitecustomize()

@@ -1,0 +1,1 @@
+"""Mends the code that failing tests reach. `fixer.py` is the place to start reading."""
