@@ -24,6 +24,7 @@ COMMANDS = (
     "optimize",
     "show",
     "solve",
+    "fix",
     "rewrite",
     "init",
     "store",
