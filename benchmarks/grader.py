@@ -23,6 +23,7 @@ import sys
 import tempfile
 import time
 import zlib
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,8 +130,10 @@ def livecodebench(samples: Path, workers: int, rounds: int, rows: str, answers: 
     beside_fresh_interpreters("case", jobs, samples, rows, workers, rounds)
 
 
-def bigcodebench(samples: Path, workers: int, rounds: int, rows: str) -> None:
-    problems = load_dataset(rows).split("all")
+def bigcodebench(samples: Path, workers: int, rounds: int, rows: str, every: int) -> None:
+    dataset = load_dataset(rows)
+    left_out = dataset.left_out(chosen := dataset.problems[::every])
+    problems = [problem for problem in chosen if problem.task.task_id not in left_out]
     lines = [json.dumps({"task_id": each.task.task_id, "completion": each.canonical}) + "\n" for each in problems]
     samples.write_text("".join(lines), encoding="utf-8")
     jobs = [[(f"{each.task.prompt}{each.canonical}\n{each.test}{RUN_UNITTEST}", "", None)] for each in problems]
@@ -168,12 +171,10 @@ def scale(samples: Path, workers: int) -> None:
         print(f"| {count:,} | {wall:.1f} s | {1000 * wall / count:.2f} ms | {megabytes:.0f} MB |", flush=True)
 
 
-def large(samples: Path, workers: int, gigabytes: float) -> None:
+def write_large_rows(rows: Path, samples: Path, gigabytes: float) -> None:
     """Most rows take 5 MB, and one in fifty takes 50 MB. Every answer is right, so every case is run."""
-    rows, numbers = samples.with_name("rows.jsonl"), random.Random(0)
-    os.environ["XDG_CACHE_HOME"] = str(samples.with_name("cache"))
+    numbers, count = random.Random(0), 0
     with rows.open("w", encoding="utf-8") as file, samples.open("w", encoding="utf-8") as answers:
-        count = 0
         while file.tell() < gigabytes * 1e9:
             count += 1
             inputs = [numbers.randbytes(3_300_000 if count % 50 == 0 else 330_000).hex() for _ in range(10)]
@@ -182,9 +183,15 @@ def large(samples: Path, workers: int, gigabytes: float) -> None:
             row["private_test_cases"] = base64.b64encode(zlib.compress(pickle.dumps(cases), 1)).decode()
             print(json.dumps(row), file=file)
             print(json.dumps({"task_id": f"big{count}", "solution": "print(input().count('a'))"}), file=answers)
-    del inputs, cases, row  # a child's peak counts what this process holds when it starts
+
+
+def large(samples: Path, workers: int, gigabytes: float) -> None:
+    rows = samples.with_name("rows.jsonl")
+    os.environ["XDG_CACHE_HOME"] = str(samples.with_name("cache"))
+    with ProcessPoolExecutor(1) as other:  # a process's peak memory counts that of the one which started it
+        other.submit(write_large_rows, rows, samples, gigabytes).result()
     timing = measure(ours(samples, workers, str(rows)))
-    print(f"{count} tasks in {rows.stat().st_size / 1e9:.2f} GB, {timing.passed:.0%} passed, {timing.wall:.0f} s.")
+    print(f"{rows.stat().st_size / 1e9:.2f} GB, {timing.passed:.0%} passed, {timing.cpu:.0f} s of CPU time")
     print(f"Largest process: {timing.megabytes:.0f} MB")
 
 
@@ -193,6 +200,7 @@ def main() -> None:
     parser.add_argument("--scaling", action="store_true")
     parser.add_argument("--livecodebench", nargs=2, metavar=("ROWS", "SAMPLES"))
     parser.add_argument("--bigcodebench", metavar="ROWS")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth task of BigCodeBench")
     parser.add_argument("--large", type=float, metavar="GB")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -204,7 +212,7 @@ def main() -> None:
         elif options.livecodebench:
             livecodebench(samples, options.workers, options.rounds, *options.livecodebench)
         elif options.bigcodebench:
-            bigcodebench(samples, options.workers, options.rounds, options.bigcodebench)
+            bigcodebench(samples, options.workers, options.rounds, options.bigcodebench, options.every)
         elif options.large:
             large(samples, options.workers, options.large)
         else:

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from codecot.cli.task_options import DatasetOptions
 from codecot.errors import CodeCoTError, InputError
-from codecot.evaluation.datasets import load_dataset
+from codecot.evaluation.datasets import dataset_from_environment, load_dataset
 from codecot.evaluation.splits import SPLITS
 
 TASK = {
@@ -141,6 +142,12 @@ def test_every_form_of_test_judges_the_candidate(load, test):
         namespace["check"](lambda x: x)
 
 
+def test_a_list_that_was_flattened_to_text_keeps_its_items(load):
+    asserts = MBPP_TASK["test_list"]
+    for text in (json.dumps(asserts), repr(asserts), repr(asserts).replace(", ", "\n ")):
+        assert load({**MBPP_TASK, "test_list": text}).problems == load(MBPP_TASK).problems
+
+
 def test_mbpp_shows_one_assert(load):
     (problem,) = load(MBPP_TASK).problems
     assert problem.task.prompt == '"""\nWrite a function to double a number.\nassert double(2) == 4\n"""\n'
@@ -176,6 +183,7 @@ def test_mbpp_s_entry_point_is_found(load, name, line, with_code):
         (TASK, "task 'Own/1' is already on line 1"),
         ({"id": 1}, "\"task_id\" is missing or empty; the row has 'id'"),
         ({**TASK, "task_id": [1]}, '"task_id" must be a name or a whole number'),
+        ({**TASK, "task_id": "a\ud800"}, '"task_id" holds half of a character'),
         ({**TASK, "test": " "}, '"test" is missing'),
         ({**TASK, "prompt": 3}, '"prompt" must be text, not int'),
         ({**TASK, "prompt": "Double a number."}, '"prompt" is not valid Python'),
@@ -250,3 +258,35 @@ def test_published_files_load(outside_data, file, expected):
     assert passes(dataset.problems[0], dataset.problems[0].canonical)
     if file.startswith("HumanEval"):
         assert dataset.splits == load_dataset().splits
+
+
+@pytest.mark.parametrize(
+    ("ratio", "count", "expected"),
+    [
+        ("60:20:20", 30, [18, 6, 6]),
+        ("0.5, 0.5, 0", 7, [3, 4, 0]),
+        ("98%/1%/1%", 10, [8, 1, 1]),
+        ("0:0:1", 3, [0, 0, 3]),
+    ],
+)
+def test_a_split_ratio_replaces_the_usual_division(tmp_path, ratio, count, expected):
+    (path := tmp_path / "tasks.jsonl").write_text(jsonl(tasks(count)), encoding="utf-8")
+    dataset = load_dataset(str(path), split_ratio=ratio)
+    assert sizes(dataset) == expected
+    assert load_dataset(dataset.name, **dataset.options) == dataset
+
+
+@pytest.mark.parametrize("ratio", ["80:20", "a:b:c", "0:0:0", "-1:1:1", "nan:1:1", "0,6 0,2 0,2"])
+def test_a_bad_split_ratio_is_refused(ratio):
+    with pytest.raises(InputError, match="--split-ratio"):
+        load_dataset(split_ratio=ratio)
+
+
+def test_a_second_dataset_is_mentioned(toy_dataset, caplog):
+    assert DatasetOptions(["mbpp", str(toy_dataset)]).load_dataset().name == str(toy_dataset)
+    assert f"using only the last, {toy_dataset}" in caplog.text
+
+
+def test_the_variable_may_hold_a_path_with_spaces(toy_dataset, monkeypatch):
+    monkeypatch.setenv("CODECOT_DATASET", str(path := toy_dataset.rename(toy_dataset.with_name("my tasks.jsonl"))))
+    assert DatasetOptions().load_dataset().name == dataset_from_environment().name == str(path)

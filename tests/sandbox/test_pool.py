@@ -143,6 +143,9 @@ def test_works_without_fork_or_timers_as_on_windows(tmp_path):
         (run,) = sandbox.run_cases(["def f(): return 1"], cases, watch="f", limits=Limits(cpu_seconds=0.05))
         assert [result.status for result in run.results] == ["failed", "timeout", "error", "passed"]
         assert sandbox.run_script("import os; print(hasattr(os, 'fork'))") == ScriptRun("passed", "False\n", "")
+        echo = "text = input()\nwhile text == 'loop': pass\nprint(text)"
+        runs = [sandbox.run_input(echo, text, entry_point="__main__", limits=Limits(0.2)) for text in ("a", "loop")]
+        assert [(run.status, run.output) for run in runs] == [("passed", "a\n"), ("timeout", "")]
 
 
 def test_an_interpreter_that_is_none_is_named(tmp_path):

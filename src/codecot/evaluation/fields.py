@@ -1,8 +1,10 @@
 """Takes checked values out of a data set's row. The caller adds the row's place to an error."""
 
 import ast
+import io
 import json
 import keyword
+import tokenize
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,7 +61,7 @@ def lines_field(row: Row, name: str) -> list[str]:
     """A list of source lines, which some exports have flattened to its JSON or its repr."""
     value = row.get(name) or []
     if isinstance(value, str):
-        for decode in (json.loads, ast.literal_eval):
+        for decode in (json.loads, _strings_in_repr):
             try:
                 value = decode(value)
                 break
@@ -68,6 +70,15 @@ def lines_field(row: Row, name: str) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(line, str) for line in value):
         raise InputError(f'"{name}" must be a list of strings.')
     return [line.strip() for line in value if line.strip()]
+
+
+def _strings_in_repr(text: str) -> object:
+    """numpy's repr has no commas, so evaluating it would join the strings into one."""
+    value = ast.literal_eval(text)
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        return value
+    tokens = tokenize.generate_tokens(io.StringIO(text.strip()).readline)
+    return [ast.literal_eval(token.string) for token in tokens if token.type == tokenize.STRING]
 
 
 def _missing(row: Row, name: str) -> InputError:

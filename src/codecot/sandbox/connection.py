@@ -33,7 +33,7 @@ _announcing = threading.Lock()
 def interpreter_path(python: str) -> str:
     """The absolute path of an interpreter that is given by its path, its name or its virtual environment's folder."""
     path = Path(python).expanduser()
-    places = [path / "bin" / "python", path / "Scripts" / "python", path / "python"] if path.is_dir() else [path]
+    places = [path / "bin" / "python", path / "Scripts" / "python.exe"] if path.is_dir() else [path]
     found = next(filter(None, map(shutil.which, [*map(str, places), python])), None)
     # Links are not resolved: a virtual environment's interpreter is one.
     return str(Path(found or path).absolute())

@@ -15,6 +15,7 @@ from .report import Report
 
 HAS_TIMERS = hasattr(signal, "setitimer")
 TIMEOUT_EXIT_CODE = 124
+end_process = os._exit  # which a run may replace
 if HAS_TIMERS:
     from signal import ITIMER_PROF, ITIMER_VIRTUAL, setitimer
 
@@ -81,4 +82,4 @@ class Clock:
     def _watch(self) -> None:
         while not (self._running and time.process_time() > self._deadline):
             time.sleep(0.01)
-        os._exit(TIMEOUT_EXIT_CODE)
+        end_process(TIMEOUT_EXIT_CODE)

@@ -9,7 +9,7 @@ import signal
 import sys
 from typing import Any
 
-from .clock import HAS_TIMERS, TIMEOUT_EXIT_CODE, Clock
+from .clock import HAS_TIMERS, TIMEOUT_EXIT_CODE, Clock, end_process
 from .confinement import Confinement
 from .folder import Folder
 from .job import Job, Outcome
@@ -62,7 +62,7 @@ class Launcher:
             try:
                 self.be_the_run(job, program, first_case)
             finally:
-                _exit(0)
+                end_process(0)
         self._pid = pid
         try:
             signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
@@ -144,9 +144,6 @@ class Spawner(Launcher):
             finally:
                 process.kill()
         return process.returncode, time.monotonic() - began
-
-
-_exit = os._exit
 
 
 def _ending(code: int) -> str:

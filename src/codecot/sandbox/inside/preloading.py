@@ -16,8 +16,9 @@ _EVERYWHERE = (
 _ON_LINUX = (
     "base64 csv difflib glob gzip inspect logging pathlib pickle shutil socket sqlite3 subprocess tarfile tempfile "
     "textwrap threading unittest.mock urllib.parse urllib.request zipfile "
-    "bs4 dateutil.parser faker flask matplotlib matplotlib.axes matplotlib.pyplot nltk numpy.random numpy.testing openpyxl pandas "
-    "pandas.testing PIL.Image pytest pytz requests scipy scipy.fft scipy.optimize scipy.spatial scipy.stats seaborn "
+    "bs4 dateutil.parser faker flask matplotlib matplotlib.axes matplotlib.pyplot nltk numpy.random numpy.testing "
+    "openpyxl pandas pandas.testing PIL.Image pytest pytz requests "
+    "scipy scipy.fft scipy.optimize scipy.spatial scipy.stats seaborn "
     "sklearn.cluster sklearn.datasets sklearn.decomposition sklearn.ensemble sklearn.feature_extraction.text "
     "sklearn.linear_model sklearn.metrics sklearn.model_selection sklearn.preprocessing statsmodels.api sympy"
 )

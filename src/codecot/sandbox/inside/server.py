@@ -12,6 +12,7 @@ from typing import Any
 
 from .cases import CasesJob
 from .check import CheckJob
+from .clock import end_process
 from .contest import InputJob
 from .folder import Folder
 from .job import Job
@@ -96,7 +97,7 @@ def _run_once(folder: Folder, order: str) -> None:
     try:
         Spawner(folder, settings, []).be_the_run(job, program, first_case)
     finally:
-        os._exit(0)
+        end_process(0)
 
 
 def _send(descriptor: int, answer: object) -> None:

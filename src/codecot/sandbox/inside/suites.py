@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .describe import PROGRAM_FILE, last_lines
 from .honesty import PRIVATE_BUILTINS, DishonestValue
 
 globals()["__builtins__"] = PRIVATE_BUILTINS
@@ -40,8 +41,11 @@ def run_script(code: Any, source: str, module: ModuleType) -> None:
     runners = {sys.modules[name]: sys.modules[name].main for name in ("unittest", "pytest") if name in sys.modules}
     for runner in runners:  # their verdict is only printed, or is an exit code that a program could fake
         vars(runner)["main"] = _leave_tests_to_us
-    with contextlib.suppress(_TestsAreDefined):
+    try:
         exec(code, vars(module))
+    except SystemExit as ending:
+        if ending.code or _is_the_programs(ending):
+            raise
     for runner, main in runners.items():
         vars(runner)["main"] = main
 
@@ -53,14 +57,15 @@ def run_script(code: Any, source: str, module: ModuleType) -> None:
         _run_pytest(module, names)
 
 
-class _TestsAreDefined(BaseException):
-    pass
+def _is_the_programs(error: BaseException | None) -> bool:
+    """A test may end the file or skip itself, but the answer may not do so for it."""
+    return error is not None and PROGRAM_FILE in last_lines(error)
 
 
 def _leave_tests_to_us(*arguments: object, **options: object) -> None:
     """Ends the file where `unittest.main()` or `sys.exit(pytest.main())` would have."""
     if options.get("exit", True):
-        raise _TestsAreDefined
+        raise SystemExit
 
 
 def _is_unittest_class(value: object) -> bool:
@@ -98,6 +103,10 @@ def run_unittest(classes: list[Any]) -> None:
             if error:
                 self.addError(test, error)
 
+        def addSkip(self, test: object, reason: str) -> None:
+            if _is_the_programs(sys.exc_info()[1]):
+                self.addError(test, sys.exc_info())
+
         def addSuccess(self, test: object) -> None:
             passed.append(test)
 
@@ -114,6 +123,13 @@ def _run_pytest(module: ModuleType, names: list[str]) -> None:
     class Listener:
         def pytest_exception_interact(self, call: Any) -> None:
             errors.append(call.excinfo.value)
+
+        @pytest.hookimpl(hookwrapper=True)  # which sees the error before pytest makes it a skip
+        def pytest_runtest_makereport(self, call: Any) -> Iterator[None]:
+            error = call.excinfo and call.excinfo.value
+            if type(error).__name__ in ("Skipped", "SkipTest") and _is_the_programs(error):
+                errors.append(error)
+            yield
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" and report.passed:

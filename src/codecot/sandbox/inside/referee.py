@@ -1,0 +1,173 @@
+"""Stands between a hidden test and a program, so that the program cannot pass by changing what the test relies on."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Callable
+
+from .describe import TEST_FILE
+from .honesty import ATOMS, PRIVATE_BUILTINS, vet
+from .loading import Program, imported_names
+from .suites import NothingChecked, run_script
+
+globals()["__builtins__"] = PRIVATE_BUILTINS
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_CAN_FAIL = re.compile(r"assert|raise|exit|fail", re.IGNORECASE)
+
+
+class Test:
+    """What can be known of a test and its prompt without running either."""
+
+    def __init__(self, source: str, prompt: str, entry_point: str) -> None:
+        self.source = source
+        self.can_fail = _CAN_FAIL.search(source) is not None
+        self.code = compile(source, TEST_FILE, "exec", dont_inherit=True)
+        self.names = _names(self.code) - {entry_point}
+        self.imports = imported_names(source)
+        self.uses_mocks = not self.names.isdisjoint(("patch", "monkeypatch"))
+        tree = _parse_prompt(prompt)
+        self.prompt_classes = {node.name for node in tree.body if isinstance(node, ast.ClassDef)}
+        # Classes stay the program's, or `isinstance` would fail, and stubs are the program's to fill in.
+        self.left_to_program = self.prompt_classes | {entry_point}
+        self.left_to_program |= {
+            node.name for node in tree.body if isinstance(node, ast.FunctionDef) and _is_stub(node)
+        }
+        self.prompt: CodeType | None = compile(tree, "<prompt>", "exec", dont_inherit=True)
+        if self.names.isdisjoint(set(self.prompt.co_names) - self.left_to_program):
+            self.prompt = None  # as for most tasks: the test takes nothing from it
+        else:
+            self.imports += imported_names(prompt)
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _parse_prompt(prompt: str) -> ast.Module:
+    for ending in ("", "\n        pass"):
+        try:
+            return ast.parse(prompt + ending)
+        except UNPARSABLE:
+            continue
+    return ast.parse("")
+
+
+def _is_stub(function: ast.FunctionDef) -> bool:
+    return all(
+        isinstance(line, (ast.Pass, ast.Raise)) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+        for line in function.body
+    )
+
+
+class Referee:
+    """Stands between test and program. Whenever the program has run, it undoes its patches and vets its result."""
+
+    def __init__(self, test: Test) -> None:
+        self._test = test
+        self._expected_classes: set[int] = set()
+        self._modules = {name: sys.modules[name] for name in test.imports if name in sys.modules}
+        self._was_called = False
+        self._remember(PRIVATE_BUILTINS)
+
+    def _remember(self, built_in: dict[str, Any]) -> None:
+        self._originals = [(vars(module), dict(vars(module))) for module in self._modules.values()]
+        if self._modules:  # the test has built-ins of its own, but its libraries use the shared ones
+            self._originals.append((vars(builtins), built_in))
+
+    def judge(self, program: str, entry_point: str, is_script: bool) -> None:
+        test = self._test
+        helpers: dict[str, Any] = {"__name__": "solution", "__builtins__": PRIVATE_BUILTINS}
+        if test.prompt is not None:
+            exec(test.prompt, helpers)
+        module = Program(program, "solution").load()
+        self._restore()
+        defined = vars(module)
+        if entry_point not in defined:
+            raise NameError(f"the program does not define {entry_point}")
+        test_module = ModuleType("solution")
+        namespace = vars(test_module)
+        namespace["__builtins__"] = PRIVATE_BUILTINS
+        borrowed = []
+        for name in test.names | test.prompt_classes:
+            if name in helpers and name not in test.left_to_program and type(helpers[name]) not in (list, dict, set):
+                namespace[name] = helpers[name]
+            elif name in defined and name not in PRIVATE_BUILTINS and not name.startswith("__"):
+                borrowed.append(name)
+        candidate = namespace[entry_point] = self._guarded(defined[entry_point])
+        for name in borrowed:
+            value = defined[name]
+            namespace[name] = self._guarded(value) if type(value) is FunctionType else value
+        if entry_point in test.prompt_classes:
+            namespace[entry_point] = defined[entry_point]
+        helpers.update((name, namespace[name]) for name in test.left_to_program if name in namespace)
+        if "solution" in test.imports:  # it too gets the guarded function, while the program's own calls do not
+            guarded = namespace[entry_point]
+            module.__class__ = type("module", (ModuleType,), {entry_point: property(lambda _: guarded)})
+        if is_script:
+            self._trust(namespace, borrowed, defined)
+            run_script(test.code, test.source, test_module)
+        else:
+            exec(test.code, namespace)
+            self._trust(namespace, borrowed, defined)
+            namespace["check"](candidate)
+        if not (self._was_called or entry_point in test.prompt_classes):
+            raise NothingChecked(f"the tests never called {entry_point}")
+        if not test.can_fail:
+            raise NothingChecked("the tests hold no assert, so they would pass any answer")
+
+    def _trust(self, namespace: dict[str, Any], borrowed: list[str], defined: dict[str, Any]) -> None:
+        """Note the classes that the task calls for, and vet what else the test takes from the program."""
+        # A name that the test went on to define, such as `check`, was never the program's to provide.
+        kept = [namespace[name] for name in borrowed if namespace.get(name) is defined[name]]
+        self._expected_classes.update(id(value) for value in kept if isinstance(value, type))
+        self._expected_classes.update(id(value) for value in namespace.values() if _is_class_of_test(value, defined))
+        if kept:
+            vet([value for value in kept if not isinstance(value, ModuleType)], self._expected_classes)
+
+    def _restore(self) -> None:
+        for members, original in self._originals:
+            members.update(original)
+        sys.modules.update(self._modules)
+        if _get_trace() is not None:  # a trace function can jump over an assert
+            _set_trace(None)
+
+    def _guarded(self, function: Callable[..., object]) -> Callable[..., object]:
+        def candidate(*arguments: object, **keywords: object) -> object:
+            self._was_called = True
+            if self._test.uses_mocks:  # what the test has patched must outlast the call
+                self._remember(dict(vars(builtins)))
+            try:
+                result = function(*arguments, **keywords)
+            finally:
+                self._restore()
+            return self._vetted(result)
+
+        return candidate
+
+    def _vetted(self, result: Any) -> object:
+        kind = type(result)
+        if id(kind) in ATOMS:
+            return result
+        if hasattr(kind, "__next__") and id(kind) not in self._expected_classes and not hasattr(kind, "read"):
+            return self._vetted_items(result)
+        vet(result, self._expected_classes)
+        self._restore()
+        return result
+
+    def _vetted_items(self, items: Iterator[object]) -> Iterator[object]:
+        for item in items:
+            self._restore()
+            yield self._vetted(item)
+        self._restore()
+
+
+_get_trace, _set_trace = sys.gettrace, sys.settrace
+
+
+def _is_class_of_test(value: object, defined: dict[str, Any]) -> bool:
+    return isinstance(value, type) and defined.get(value.__name__) is not value
