@@ -7,14 +7,17 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.transforms import Bbox
+from numpy.typing import NDArray
 
 # In points. A name is tried close to its point first; further away, a line leads to it.
-_DISTANCES = (8, 20, 32, 44, 58, 74, 92, 112)
+_DISTANCES = (7, 20, 32, 44, 58, 74, 92, 112)
 _ANGLES = (90, 0, 270, 180, 45, 315, 135, 225, 70, 290, 110, 250, 20, 340, 160, 200)
 _DOT_RADIUS = 3
+_CLEARANCE = 9
 _ORDERS = 30
 
 
@@ -28,8 +31,13 @@ class _Spot(NamedTuple):
     """Where a name may stand, and the way from its point to there."""
 
     box: Bbox
-    line: Path
+    start: tuple[float, float]
+    end: tuple[float, float]
     distance: int
+
+    @property
+    def line(self) -> Path:
+        return Path([self.start, self.end])
 
     @property
     def is_near(self) -> bool:
@@ -42,18 +50,18 @@ def write_labels(figure: Figure, labels: Sequence[Label], dots: Sequence[tuple[f
     figure.set_dpi(72)  # so that a pixel is a point
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # the places that are found below must stay where they are
-    dot_boxes = [Bbox([centre, centre]).padded(_DOT_RADIUS) for centre in axes.transData.transform(dots)]
-    lines = [line.get_transform().transform_path(line.get_path()) for line in axes.lines if line.get_ls() != "None"]
+    centres = axes.transData.transform(dots)
+    drawn = [line for line in axes.lines if line.get_linestyle() != "None"]
+    lines = [line.get_transform().transform_path(line.get_path()) for line in drawn]
 
     def is_clear(spot: _Spot) -> bool:
-        other_dots = (dot for dot in dot_boxes if not dot.contains(*spot.line.vertices[0]))
         return not (
             axes.bbox.count_contains([spot.box.p0, spot.box.p1]) < 2
-            or spot.box.count_overlaps(dot_boxes)
-            # With no line to its point, a name must not stand beside another point too.
-            or (spot.is_near and spot.box.padded(_DISTANCES[0]).count_overlaps(dot_boxes) > 1)
+            or spot.box.padded(_DOT_RADIUS).count_contains(centres)
+            # A name must not seem to belong to another point.
+            or spot.box.padded(_CLEARANCE).count_contains(centres) > spot.is_near
             or any(line.intersects_bbox(spot.box, filled=False) for line in lines)
-            or any(spot.line.intersects_bbox(dot, filled=False) for dot in other_dots)
+            or _passes_a_dot(spot, centres)
         )
 
     centred: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "parse_math": False}
@@ -64,9 +72,9 @@ def write_labels(figure: Figure, labels: Sequence[Label], dots: Sequence[tuple[f
             note.remove()
             continue
         spot = chosen[number]
-        note.set_position((spot.box.p0 + spot.box.p1) / 2 - spot.line.vertices[0])
+        note.set_position((spot.box.p0 + spot.box.p1) / 2 - spot.start)
         if not spot.is_near:
-            ends = axes.transData.inverted().transform(spot.line.vertices)
+            ends = axes.transData.inverted().transform([spot.start, spot.end])
             axes.plot(*ends.T, color="#999999", linewidth=0.6, zorder=1, scalex=False, scaley=False)
 
 
@@ -77,8 +85,8 @@ def _spots(centred: Bbox) -> Iterator[_Spot]:
         across, up = round(math.cos(math.radians(angle)), 3), round(math.sin(math.radians(angle)), 3)
         end = (x + across * distance, y + up * distance)
         left = end[0] - centred.width * (0 if across > 0 else 1 if across < 0 else 0.5)
-        bottom = end[1] - centred.height * (0 if up > 0.9 else 1 if up < -0.9 else 0.5)
-        yield _Spot(Bbox.from_bounds(left, bottom, *centred.size), Path([(x, y), end]), distance)
+        bottom = end[1] - centred.height * (0 if up > 0.7 else 1 if up < -0.7 else 0.5)
+        yield _Spot(Bbox.from_bounds(left, bottom, *centred.size), (x, y), end, distance)
 
 
 def _choose(spots: Sequence[Sequence[_Spot]]) -> dict[int, _Spot]:
@@ -100,13 +108,17 @@ def _choose(spots: Sequence[Sequence[_Spot]]) -> dict[int, _Spot]:
     return max(map(in_order, orders), key=merit)
 
 
+def _passes_a_dot(spot: _Spot, centres: NDArray[np.float64]) -> bool:
+    """Whether its line runs through a dot, other than those that overlap the point where it starts."""
+    offsets, way = centres - spot.start, np.subtract(spot.end, spot.start)
+    nearest = np.clip(offsets @ way / spot.distance**2, 0, 1)[:, None] * way
+    return bool(np.any((np.hypot(*(offsets - nearest).T) < _DOT_RADIUS) & (np.hypot(*offsets.T) > _DOT_RADIUS)))
+
+
 def _clash(one: _Spot, other: _Spot) -> bool:
     return bool(
         one.box.overlaps(other.box)
         or one.line.intersects_bbox(other.box, filled=False)
         or other.line.intersects_bbox(one.box, filled=False)
-        or (
-            one.line.intersects_path(other.line, filled=False)
-            and (one.line.vertices[0] != other.line.vertices[0]).any()
-        )
+        or (one.start != other.start and one.line.intersects_path(other.line, filled=False))
     )

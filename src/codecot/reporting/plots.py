@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,15 +24,14 @@ from codecot.terminal import printable
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _SHAPES = "osD^vPX"
 _FRONT, _BEST, _OTHER = _COLOURS[0], _COLOURS[1], "#8c8c8c"
-_LONGEST_NAME = 60
 _MOST_NAMES = 24
 
 # Sizes in inches. The narrow one keeps its text legible on a phone.
-WIDE, NARROW = (6.4, 4.0), (3.7, 4.3)
+WIDE, NARROW = (6.4, 4.0), (3.9, 4.4)
 
 
 class Point(NamedTuple):
-    """A recipe on a plot. `cost` is for one task, and `score` a share. A point with no name gets no label."""
+    """A recipe on a plot. `cost` is for one task, and `score` a share. One with no name is a small dot."""
 
     name: str
     cost: float
@@ -78,11 +78,11 @@ def front_plot(
     def colour(point: Point) -> str:
         return _BEST if point == best else _FRONT if point in front else _OTHER
 
-    right = (1 + 1 / size[0]) * scale * max(point.cost for point in points) or 1  # an inch is left for names
+    right = 1.16 * scale * max(point.cost for point in points) or 1  # with room for a name
     corners = [*map(place, front), (right, 100 * front[-1].score)]
     axes.step(*zip(*corners, strict=True), where="post", color=_FRONT, linewidth=1, label="The front")
-    for point in points:
-        marker, width = ("*", 14) if point == best else ("o", 6)
+    for point in sorted(points, key=lambda point: (point == best, point in front)):  # the last lies on top
+        marker, width = ("*", 14) if point == best else ("o", 6 if point.name else 3)
         axes.plot(*place(point), marker, color=colour(point), markersize=width, clip_on=False, zorder=3)
         if point.interval and colour(point) != _OTHER:
             ends = [100 * end for end in point.interval]
@@ -100,15 +100,15 @@ def front_plot(
         axes.plot([], [], " ", label="\N{DAGGER} ran the task's examples")
     figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize=9, columnspacing=0.5, handlelength=1.4)
     labels = [
-        Label(_short(point.name) + " \N{DAGGER}" * point.used_examples, place(point), _label_style(colour(point)))
+        Label(_wrapped(point.name, size) + " \N{DAGGER}" * point.used_examples, place(point), _style(colour(point)))
         for point in named[:_MOST_NAMES]
     ]
     with _any_script():
-        write_labels(figure, labels, [place(point) for point in points])
+        write_labels(figure, labels, [place(point) for point in named])
     return figure
 
 
-def _label_style(colour: str) -> dict[str, Any]:
+def _style(colour: str) -> dict[str, Any]:
     if colour == _OTHER:
         return {"color": "#444444", "fontsize": 9}
     return {"color": colour, "fontsize": 10, "fontweight": "bold"}
@@ -150,11 +150,14 @@ def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure 
         nudge = (number - (len(lines) - 1) / 2) * min(0.05, 0.3 / len(lines))  # so that the bars hide no other
         places, scores = [run.settings.recipe.steps + nudge for run in line], [s for r in line if (s := score_of(r))]
         colour, shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number // len(_COLOURS)]
-        axes.vlines(places, *([100 * s.interval[side] for s in scores] for side in (0, 1)), color=colour, alpha=0.4)
+        lows, highs = ([100 * score.interval[side] for score in scores] for side in (0, 1))
+        axes.vlines(places, lows, highs, color=colour, alpha=0.4)
         axes.plot(places, [100 * score.value for score in scores], f"{shape}-", color=colour, clip_on=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _keep_to_percentages(axes)
-    legend = figure.legend(axes.lines, map(_short, labels), loc="outside lower center", frameon=False, fontsize=9)
+    legend = figure.legend(
+        axes.lines, [_wrapped(label, size) for label in labels], loc="outside lower center", frameon=False, fontsize=9
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)  # dollar signs in a name are not a formula
     return figure
@@ -204,6 +207,6 @@ def _keep_to_percentages(axes: Axes) -> None:
     axes.set_ylim(max(0, low), min(100, high))
 
 
-def _short(name: str) -> str:
-    name = " ".join(printable(name).split())
-    return name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
+def _wrapped(name: str, size: tuple[float, float]) -> str:
+    """On lines that take about half of the figure's width."""
+    return textwrap.fill(printable(name), round(6 * size[0]), break_on_hyphens=False, max_lines=4, placeholder="...")

@@ -24,8 +24,13 @@ _LONGEST_QUOTE = 2000
 def browser_data(contents: Contents, overviews: Sequence[Overview]) -> dict[str, Any]:
     """The runs, and the position of the one that is shown first."""
     standings = [standing for overview in overviews for standing in overview.standings]
-    baselines = {entry.name: baseline.name for entry, baseline, comparison in standings if comparison}
-    first = next((overview.best.name for overview in overviews if overview.best), None)
+    baselines = {
+        repeat.name: baseline.first_repeat.name
+        for entry, baseline, comparison in standings
+        for repeat in entry.repeats or [entry]
+        if comparison
+    }
+    first = next((overview.best.first_repeat.name for overview in overviews if overview.best), None)
     entries = sorted(contents.entries, key=lambda entry: entry.name)
     return {
         "runs": [_run(entry, contents.verdicts) | {"baseline": baselines.get(entry.name)} for entry in entries],
@@ -42,7 +47,7 @@ def _run(entry: Entry, verdicts: Verdicts) -> dict[str, Any]:
         wrong_tests = entry.audits[task_id].wrong_tests if task_id in entry.audits else set()
         return {
             "id": task_id,
-            "difficulty": entry.problems[task_id].difficulty if entry.problems else None,
+            "difficulty": problem.difficulty if (problem := entry.problem(task_id)) else None,
             "effort": _effort(results),
             "samples": [_sample(entry, result, wrong_tests, verdicts) for result in results],
             "unanswered": causes.get(task_id),
@@ -60,7 +65,7 @@ def _effort(results: Sequence[TaskResult]) -> str:
 
 
 def _sample(entry: Entry, result: TaskResult, wrong_tests: Collection[str], verdicts: Verdicts) -> dict[str, Any]:
-    solution, problem = result.solution, entry.problems.get(result.task_id)
+    solution, problem = result.solution, entry.problem(result.task_id)
     model = entry.run.settings.model.name
     doubts = {doubt.case: doubt.reason for doubt in solution.doubted}
     used = {number for attempt in solution.attempts for number in _requests_of(attempt)}
@@ -84,6 +89,7 @@ def _sample(entry: Entry, result: TaskResult, wrong_tests: Collection[str], verd
         **solution.model_dump(include={"chosen", "reason"}),
         "right": result.passed,
         "message": _with_whole_test(result.message, problem.test) if problem else result.message,
+        "plus": entry.plus and (status := entry.plus.status_of(result)) and f"Tests of {entry.plus.dataset}: {status}",
         "code": solution.answer.code,
         "program": solution.code,
         "cost": describe(solution.cost),

@@ -19,6 +19,7 @@ from codecot.solution import Attempt
 from codecot.studies import run_folder, study
 from codecot.studies.audit import TaskAudit, audit_tasks
 from codecot.studies.names import NamedRun, name_runs, study_runs
+from codecot.studies.plus import PlusGrades, read_plus
 from codecot.studies.results import Run, TaskResult
 from codecot.studies.summary import find_broken_tasks, summarise
 
@@ -30,12 +31,14 @@ Verdicts = dict[tuple[str, str, str], bool]
 
 @dataclass
 class Entry:
-    """One run of the report. `problems`, `audits` and `broken_tasks` stay empty where its data set is not at hand."""
+    """One run of the report. `dataset`, `audits` and `broken_tasks` stay empty where its data set is not at hand."""
 
     named: NamedRun
     folder: str  # relative to the report's
     versions: dict[str, str]
-    problems: dict[str, Problem] = field(default_factory=dict)
+    plus: PlusGrades | None = None
+    repeats: list["Entry"] = field(default_factory=list)  # the runs under each seed, if this one pools them
+    dataset: Dataset | None = None
     audits: dict[str, TaskAudit] = field(default_factory=dict)
     broken_tasks: dict[str, str] = field(default_factory=dict)
 
@@ -49,7 +52,22 @@ class Entry:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return summarise(self.run, Cost(), self.broken_tasks)
+        return summarise(
+            self.run,
+            Cost(),
+            self.broken_tasks,
+            dataset=self.dataset,
+            left_out=self.run.settings.left_out,
+            plus=self.plus,
+        )
+
+    @property
+    def first_repeat(self) -> "Entry":
+        """The run that the list of tasks shows for this one."""
+        return self.repeats[0] if self.repeats else self
+
+    def problem(self, task_id: str) -> Problem | None:
+        return self.dataset.find(task_id) if self.dataset else None
 
     def key_of(self, result: TaskResult, attempt: Attempt) -> tuple[str, str, str]:
         return self.run.settings.dataset_sha256, result.task_id, attempt.completion
@@ -69,6 +87,7 @@ class Contents:
 class _Found(NamedTuple):
     run: Run
     labels: list[str]
+    plus: PlusGrades | None
 
 
 def gather(folder: Path, dataset: str | None = None, python: str | None = None) -> Contents:
@@ -120,17 +139,19 @@ def _read(folder: Path) -> Contents:
                     contents.studies.append(each := study.read_study(place))
                     for named in study_runs(each):
                         labels = [f"{where}: {label}" if where else label for label in named.labels or [named.name]]
-                        found[each.run_folder(named.run.settings)] = _Found(named.run, labels)
+                        found[each.run_folder(named.run.settings)] = _Found(named.run, labels, each.plus_of(named.run))
                 elif place not in found:
-                    found[place] = _Found(run_folder.read_run(place), [where or contents.title])
+                    run = run_folder.read_run(place)
+                    found[place] = _Found(run, [where or contents.title], read_plus(place, run))
             except InputError as error:
                 if place == folder:
                     raise
                 contents.warnings.append(f"Left out: {error}")
     found = {place: each for place, each in found.items() if each.run.results}
     names = name_runs([each.run for each in found.values()], [each.labels for each in found.values()])
-    for place, named in zip(found, names, strict=True):
-        contents.entries.append(Entry(named, place.relative_to(folder).as_posix(), run_folder.read_versions(place)))
+    for (place, own), named in zip(found.items(), names, strict=True):
+        where = place.relative_to(folder).as_posix()
+        contents.entries.append(Entry(named, where, run_folder.read_versions(place), own.plus))
     return contents
 
 
@@ -146,7 +167,7 @@ def _judge(entries: list[Entry], dataset: Dataset, verdicts: Verdicts) -> None:
     for entry in entries:
         entry.audits = audit_tasks(entry.run, dataset)
         entry.broken_tasks = find_broken_tasks(entry.run, dataset)
-        entry.problems = problems
+        entry.dataset = dataset
     drafts = {entry.key_of(result, result.solution.attempts[0]) for entry in entries for result in entry.run.results}
     ungraded = list(drafts - verdicts.keys())
     with ThreadPoolExecutor(usable_cpus()) as executor:

@@ -11,7 +11,7 @@ _STRATEGIES = {
     "self-exam": "Like vanilla. Then the model writes tests, and repairs its code once if they fail.",
     "paper": "Like self-exam, with the tests in the same reply as the code, as in the paper.",
     "retry": "Asks again, up to five drafts in all, until one passes the task's examples.",
-    "guarded": "Tries up to three drafts and two repairs, runs the task's examples, and undoes harmful repairs.",
+    "guarded": "Drafts and repairs against the task's examples, and undoes harmful repairs.",
 }
 
 

@@ -16,6 +16,7 @@ from codecot.reporting.html.contents import Contents, Entry
 from codecot.reporting.html.searches import Row, Search
 from codecot.studies.answer import Answer, baseline_of, find_answer, is_plain
 from codecot.studies.comparison import Comparison, compare
+from codecot.studies.names import NamedRun, pool_seeds
 from codecot.studies.results import Run
 from codecot.studies.statistics import p_in_words
 from codecot.wording import counted
@@ -71,22 +72,39 @@ def overviews_of(contents: Contents) -> list[Overview]:
 def _of_runs(entries: list[Entry]) -> Overview:
     answer = find_answer([entry.named for entry in entries])
     assert answer is not None  # every entry has a result
-    runs, names = [entry.run for entry in entries], [entry.name for entry in entries]
-    standings = _standings(entries)
+    pooled = [_pooled(named, entries) for named in pool_seeds([entry.named for entry in entries])]
+    runs, names = [entry.run for entry in pooled], [entry.name for entry in pooled]
+    best = pooled[names.index(answer.best.name)]
     return Overview(
         scope=f"{counted(len(entries), 'run')} of {_models(entries)} on {_tasks(entries[0])}",
         headline=answer.headline,
         sentences=[answer.gain, answer.cost],
-        caveats=answer.caveats,
-        names=[answer.best.name, *names],
-        best=next((entry for entry in entries if entry.name == answer.best.name), standings[0].entry),
-        standings=standings,
+        caveats=[*answer.caveats, *_left_out_in_brief(best)],
+        names=[best.name, *names],
+        best=best,
+        standings=_standings(pooled),
         plot=_plot(
             "The front is the best score at each cost. Bars are 95% intervals.",
             functools.partial(plots.cost_plot, runs, names),
         ),
         steps_plot=_plot("pass@1 against the limit on repairs.", functools.partial(plots.steps_plot, runs)),
     )
+
+
+def _pooled(named: NamedRun, entries: list[Entry]) -> Entry:
+    """The entry of `named`, which is a new one if that pools several seeds."""
+    repeats = [entry for entry in entries if any(entry.run is run for run in named.seeds or [named.run])]
+    if len(repeats) == 1:
+        return repeats[0]
+    grades = [entry.plus for entry in repeats if entry.plus]
+    statuses = {digest: status for each in grades for digest, status in each.statuses.items()}
+    plus = grades[0].model_copy(update={"statuses": statuses}) if len(grades) == len(repeats) else None
+    return replace(repeats[0], named=named, plus=plus, repeats=repeats)
+
+
+def _left_out_in_brief(entry: Entry) -> Iterator[str]:
+    if left_out := entry.run.settings.left_out:
+        yield f"The scores leave out {counted(len(left_out), 'task')} that cannot be graded here."
 
 
 def _of_search(search: Search, entries: list[Entry]) -> Overview:

@@ -17,7 +17,7 @@ from codecot.reporting.tables import experiment_tables
 from codecot.studies.answer import answer_cost
 from codecot.studies.audit import METHOD, sum_up
 from codecot.studies.statistics import p_in_words
-from codecot.studies.summary import caveats
+from codecot.studies.summary import caveats, left_out_in_words
 from codecot.terminal import printable
 from codecot.wording import counted
 
@@ -41,7 +41,8 @@ def render(contents: Contents) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.globals |= {f.__name__: f for f in (answer_cost, caveats, counted, p_in_words, settings_in_words)}
+    functions = (answer_cost, caveats, counted, left_out_in_words, p_in_words, settings_in_words)
+    templates.globals |= {function.__name__: function for function in functions}
     templates.globals["link"] = lambda **view: f"#{urlencode(view)}"
     page = templates.get_template("page.html").render(
         contents=contents,

@@ -76,7 +76,7 @@ function answerView(name, role, answer) {
     heading,
     answer.code ? code(answer.code) : element("p.note", "The reply held no code."),
     answer.right === false && answer.status && element("pre.error", `Hidden tests: ${answer.message || answer.status}`),
-    answer.other_verdicts?.map((line) => element("p.note", line)),
+    answer.plus && element("p.note", answer.plus),
     answer.cost && element("p.note", answer.cost),
   );
 }
