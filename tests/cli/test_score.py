@@ -145,6 +145,11 @@ def test_verdicts_equal_human_evals(cli, save, outside_data, name):
     assert [row["passed"] for row in rows_of(path)] == [row["official"] == "pass" for row in rows]
 
 
+def test_samples_with_damaged_indents_are_counted(cli, save):
+    path = save(RIGHT, *({**RIGHT, "completion": f"{indent}return x + y\n"} for indent in ("", "     ", "\xa0" * 4)))
+    assert json.loads(cli("score", path, "--json").out)["not_python"] == 3
+
+
 def test_chat_in_a_field_for_code_gets_a_hint(cli, save):
     chat = "Sure:\n```python\ndef add(x, y):\n    return x + y\n```"
     in_a_string = {**RIGHT, "completion": '    "```"\n    return x + y\n'}

@@ -11,6 +11,7 @@ from codecot.evaluation.scoring import Score, by_difficulty
 from codecot.wording import counted
 
 Summary = dict[str, Any]
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
 
 def summarise(samples: Samples, score: Score) -> Summary:
@@ -28,6 +29,7 @@ def summarise(samples: Samples, score: Score) -> Summary:
         },
         "cut_off": samples.cut_off,
         "without_code": samples.without_code,
+        "not_python": sum(grade.message.startswith(_SYNTAX_ERRORS) for grade in score.grades if grade),
         "fenced": samples.fenced.total(),
         "too_early": samples.too_early,
         "left_out": samples.left_out,
@@ -65,6 +67,8 @@ def in_words(summary: Summary) -> Iterator[str]:
         yield f"Replies cut off, as by a token limit: {summary['cut_off']:,} (graded as they are)"
     if summary["without_code"]:
         yield f"Replies without code: {summary['without_code']:,}"
+    if summary["not_python"]:
+        yield f"Samples that are not valid Python, as when an editor changes their indents: {summary['not_python']:,}"
     if summary["left_out"]:
         yield left_out_in_words(summary["left_out"])
     for task_id in summary.get("weak_tasks", ()):
