@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from codecot.errors import InputError
 from codecot.exchange import Cost
-from codecot.models.listing import listed_rates, listed_reply_limit  # noqa: F401
+from codecot.models.listing import listed_rates
 from codecot.wording import counted
 
 
