@@ -97,7 +97,7 @@ def read_cog(path: str | Path) -> Cog:
     for name, value in recipe.own_knobs.items():
         if name not in about.knobs or not isinstance(value, bool | int | float | str):
             raise _damaged(path, f"{name!r} is not a knob")
-    return Cog(recipe, about.model, about.origin, int(facts["version"]), about.workflow, about.prompts, about.needs)
+    return Cog(recipe, about.model, about.origin, int(float(facts["version"])), about.workflow, about.prompts, about.needs)
 
 
 def _damaged(path: Path, cause: str) -> InputError:

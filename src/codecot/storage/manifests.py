@@ -27,7 +27,7 @@ def read_manifest(path: Path, content: type[_Content]) -> _Content:
 
 def require_known_version(path: Path, version: object, newest: int) -> None:
     """Refuses a file of a later format than `newest`. Every format of ours counts from 1."""
-    if not (text := str(version)).isdecimal() or len(text) > 9 or int(text) < 1:
+    if not (text := str(version).removesuffix(".0")).isdecimal() or len(text) > 9 or int(text) < 1:
         raise InputError(f"{path} is damaged: its format version cannot be {version!r:.40}. Use an intact copy.")
     if int(text) > newest:
         raise InputError(f"{path} is from a newer codecot (format {version}). Upgrade codecot.")
