@@ -36,6 +36,11 @@ def _connect(settings: frozenset[tuple[str, str]]) -> Model:
     return connect()
 
 
+@functools.lru_cache(maxsize=4)  # the tasks of one trial share a program, as those of a run do
+def _build(workflow: Workflow, recipe: Recipe, model: Model) -> CodeCoT:
+    return Variant(recipe, workflow).build(model)
+
+
 class Tunable(cognify.Model):
     """Holds a recipe for Cognify's cogs to change, and solves tasks with the program that `compose` makes of it."""
 
@@ -56,7 +61,7 @@ class Tunable(cognify.Model):
         model, python = shared_model(), os.environ.get("CODECOT_PYTHON")
         if self.tuned_on:
             warn_if_other_model(Cog(self.recipe, self.tuned_on), model.name)
-        program = Variant(self.recipe, Workflow(self.compose, self.original, self.file)).build(model)
+        program = _build(Workflow(self.compose, self.original, self.file), self.recipe, model)
         result = program(prompt=prompt, entry_point=entry_point, python=interpreter_path(python) if python else None)
         for cost in (exchange.cost for exchange in result.solution.exchanges):
             usage = Usage(cost.prompt_tokens, cost.completion_tokens, cost.tokens)

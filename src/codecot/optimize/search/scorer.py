@@ -1,5 +1,6 @@
 """Runs setups on tasks, within the allowance."""
 
+import functools
 import hashlib
 import logging
 import time
@@ -37,6 +38,7 @@ class Scorer:
         self.used = used
         self._workers = workers
         self._executor = _RunOnce(executor)
+        self._most_requests = functools.cache(self._count_most_requests)
         self._last_notice = time.monotonic()
 
     def runner(self, model_name: str, *, may_spend: bool = True) -> Runner:
@@ -59,7 +61,7 @@ class Scorer:
         # Only the easy tasks have scores now, and they would flatter.
         return Scores(setup=setup, replies=scores.replies), "allowance spent" if used.was_short else "not recorded"
 
-    def _most_requests(self, setup: Setup) -> int:
+    def _count_most_requests(self, setup: Setup) -> int:
         """A workflow's own part is taken to ask each of its predictors once."""
         program = Variant(setup.recipe, self.settings.workflow).build(self.settings.model(setup.model))
         return most_requests(setup.recipe) * max(1, *(len(predictors_of(getattr(program, part))) for part in PARTS))

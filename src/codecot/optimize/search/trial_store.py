@@ -56,7 +56,7 @@ class TrialStore:
             self.trials.pop()
 
     def add(self, trial: Trial, started: datetime.datetime) -> None:
-        if self._storage.get_n_trials(self._id) != self._written:
+        if len(self._study.get_trials(deepcopy=False)) != self._written:
             raise CodeCoTError(f"Another search is adding to the study {self.name}. Wait for it to end.")
         if len(self.trials) == self._written:
             frozen = as_optuna_trial(trial, self._space)
