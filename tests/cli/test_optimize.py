@@ -11,6 +11,7 @@ from pathlib import Path
 
 import optuna
 import pytest
+from support.contests import PRIVATE_NUMBER, contest_answer, write_contest_dataset
 from support.planned import WORKFLOW, planned_answer
 from support.scripted import Refusal, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, write_toy_dataset
@@ -330,3 +331,14 @@ def test_a_replay_leaves_out_and_names_what_was_not_recorded(optimize, scripted,
     cli("store", "export", tmp_path / "replies.jsonl")
     printed = optimize(*flags, "--replay", tmp_path / "replies.jsonl").out
     assert "(1 finished, 2 not recorded)" in printed and "The replay lacks replies for 2 recipes" in printed
+
+
+def test_it_searches_contest_problems_and_no_private_case_reaches_a_prompt(optimize, scripted, tmp_path):
+    model, rows = scripted(contest_answer), write_contest_dataset(tmp_path / "contests.jsonl")
+    data = "--dataset", rows, "--since", "2024-03-01", "--split-ratio", "50:25:25"
+    found = optimize(*model.flags, *data, "--shots", 1, "--ensemble", "1,3", "--steps", "0,1", "--trials", 8, "--json")
+
+    assert (found["best"]["ensemble"], found["test"]["difference"]) == (3, 1.0)
+    assert sum(found["finalists"][0][split]["tasks"] for split in ("train", "val")) + found["test"]["tasks"] == 10
+    assert "refine" in model.purposes()
+    assert not any(str(PRIVATE_NUMBER)[:-1] in json.dumps(asked.body) for asked in model.asked)

@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.contests import PRIVATE_NUMBER, contest_answer, write_contest_dataset
 from support.planned import WORKFLOW, planned_answer
 from support.scripted import NAME, Refusal, ScriptedModel, block
 from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, toy_problem, write_toy_dataset
@@ -96,7 +97,7 @@ def test_a_search_varies_every_knob_and_names_the_best(searched):
     assert best.recipe.steps > 0
     assert any(cog.recipe.steps == 0 for cog in searched.cogs().values()), "the cheap end of the front is kept"
     assert f"codecot run --cog {searched.best}" in searched.done.stdout
-    assert "val " in searched.done.stdout
+    assert " Val " in searched.done.stdout
     assert "Cost is in tokens" in searched.done.stderr
     assert "telemetry" not in searched.done.stdout
 
@@ -284,3 +285,26 @@ def test_a_replay_with_f_repeats_the_search_without_the_model(searched, project,
     assert done.returncode == 0, done.stderr
     assert "Trial 1 of 14" in done.stderr
     assert project.trials() == searched.trials()
+
+
+def test_it_searches_contest_problems_and_no_private_case_reaches_a_prompt(project):
+    write_contest_dataset(project.folder / "contests.jsonl")
+    project.model.answer = contest_answer
+    data = {"CODECOT_DATASET": "contests.jsonl", "CODECOT_SINCE": "2024-11-01", "CODECOT_SPLIT_RATIO": "100:0:0"}
+    done = project.cognify("optimize", CODECOT_SEARCH="small", **data)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^retry +2/2 .*\+2 -0, within noise", done.stdout, re.MULTILINE)
+    assert not any(str(PRIVATE_NUMBER)[:-1] in json.dumps(asked.body) for asked in project.model.asked)
+
+
+def test_a_strong_model_is_searched_and_its_cog_says_that_it_escalates(project, scripted):
+    def answer(asked):
+        right = block(f"def {asked.function}(x):\n    return x + {asked.function.removeprefix('plus_')}")
+        return right if asked.body["model"] == "large" else toy_answer(asked)
+
+    server = scripted(answer, models=("scripted", "large"))
+    strong = {"CODECOT_STRONG_MODEL": "openai/large", "CODECOT_PRICE": "1,1", "CODECOT_STRONG_PRICE": "30,30"}
+    done = project.cognify("optimize", CODECOT_SEARCH="small", **server.environment, **strong)
+    assert "Cost is in dollars" in done.stderr
+    best = read_cog(project.folder / re.search("^Best: (.*)", done.stdout, re.MULTILINE)[1])
+    assert (best.recipe.escalate, best.recipe.ensemble) == (1, 1)

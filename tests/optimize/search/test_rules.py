@@ -102,7 +102,7 @@ def test_free_neighbours_go_first_then_new_ground_and_a_stalled_search_tries_onl
     assert [next_recipe(500), next_recipe(500)] == [retry.changed(temperature=1.0), retry.changed(ensemble=20)]
     assert not has_stalled(trials, settings)
 
-    next_recipe(181)
+    next_recipe(91)
     assert has_stalled(trials, settings)
     assert propose(settings, trials) == []
     assert not has_stalled([*trials, trial("+" * 40, steps=5)], settings)

@@ -43,7 +43,8 @@ def finalists(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
     """The trials that run on val, in the order in which the allowance goes to them.
 
     They are the best few that differ in which tasks they pass, the best named strategy, the best of another family
-    than the leader's, and the largest recipe that passes what the leader does: val may need its drafts and steps.
+    than the leader's, and for each of the best few the largest relative that passes the same tasks. Train cannot tell
+    those two apart, but val may need the further drafts and steps.
     """
     in_order = ranked(trials)
     alike: dict[frozenset[str], list[Trial]] = {}
@@ -55,6 +56,10 @@ def finalists(trials: Sequence[Trial], settings: SearchSettings) -> list[Trial]:
         *[trial for trial in in_order if trial.setup in settings.strategies][:1],
         *(group[0] for group in others),
         *[trial for trial in in_order if trial.setup.family != leaders[0].setup.family][:1],
-        max(leaders, key=lambda trial: trial.setup.size),
+        *(_largest_relative(group) for group in [leaders, *others]),
     ]
     return list({trial.setup: trial for trial in chosen}.values())
+
+
+def _largest_relative(alike: Sequence[Trial]) -> Trial:
+    return max((trial for trial in alike if trial.setup.family == alike[0].setup.family), key=lambda t: t.setup.size)

@@ -6,8 +6,8 @@ from codecot.optimize.search.settings import SearchSettings
 from codecot.optimize.search.trial import Trial
 
 # It pays this share of the allowance, and at least so many requests, in the hope of a higher score.
-_PATIENCE = 0.1
-_LEAST_PATIENCE = 100
+_PATIENCE = 0.05
+_LEAST_PATIENCE = 50
 
 
 def has_stalled(trials: Sequence[Trial], settings: SearchSettings) -> bool:
