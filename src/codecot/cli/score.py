@@ -111,9 +111,10 @@ def score(
 def _plus_of(dataset: "Dataset", name: str | None) -> "Dataset":
     from codecot.evaluation.datasets import counterpart, load_dataset
 
-    if name is None and not (name := counterpart(dataset.name) or "").endswith("+"):
+    other = name or counterpart(dataset.name) or ""
+    if not name and not other.endswith("+"):
         raise InputError(f"--plus is for humaneval and mbpp. For {dataset.name}, name the tests with --plus-dataset.")
-    return load_dataset(name, python=dataset.options.get("python"))
+    return load_dataset(other, python=dataset.options.get("python"))
 
 
 def _read_ks(options: list[str]) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codecot.parsing.syntax import Lexer, is_blank, margin, parse
-from codecot.parsing.thoughts import without_thinking as without_thinking
+from codecot.parsing.thoughts import without_thinking
 
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")
 # Looking further for the end of a string would make a reply with many broken ones quadratic.
