@@ -102,7 +102,10 @@ def _experiments(
     if not tables and not grid:
         raise InputError("Say what to run: --table 2, 3 or 4, or a grid such as --grid steps=0-3 --grid guard=on,off.")
     if not grid and base != RecipeOptions(workflow=base.workflow, inline_tests=base.inline_tests):
-        raise InputError("A --table has the paper's recipes. To vary your own, use a grid such as --grid steps=0-5.")
+        raise InputError(
+            "A --table has the paper's recipes, and takes only --inline-tests and --workflow. "
+            "To vary your own, use a grid such as --grid steps=0-5."
+        )
     experiment, variants = read_grid(grid, base, samples, seed) if grid else (None, [])
     workflow = (variants[0] if variants else base.variant()).workflow
     is_inline = bool(base.inline_tests)
