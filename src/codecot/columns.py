@@ -4,13 +4,6 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from codecot.terminal import printable
-
-
-def one_line(text: str) -> str:
-    """Other people's text, made fit for a cell."""
-    return " ".join(printable(text).split())
-
 
 def padded(rows: Sequence[Sequence[str]], left: int | None = None) -> list[list[str]]:
     """Pads cells to their column's width. The first `left` columns (by default all) are flush left, the rest right."""

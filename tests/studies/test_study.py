@@ -28,6 +28,12 @@ def test_a_study_of_the_first_format_opens():
     assert [row[1:3] for row in costs.rows] == [["1 of 2", "2"], ["2 of 2", "5"]]
 
 
+def test_a_study_of_the_second_format_opens_with_its_seeds_and_plus_verdicts():
+    """Written by `codecot ablate --grid steps=1 --grid seed=0,1 --plus-dataset`, likewise."""
+    scores, seeds, _ = tables_of(read_study(SAVED.with_name("study-v2")))
+    assert (scores.header, seeds.rows) == (["Cell", "pass@1", "pass@1 plus"], [["steps=1", *["100.0"] * 3, "0.0"]])
+
+
 def test_a_cell_that_never_ran_has_no_score(tmp_path):
     folder = shutil.copytree(SAVED, tmp_path / "study", ignore=shutil.ignore_patterns("*steps1*"))
     study = read_study(folder)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from codecot.columns import one_line
 from codecot.exchange import Cost
 from codecot.recipe import BASIC_KNOBS, Recipe
+from codecot.reporting.table_formats import one_line
 from codecot.storage.files import write_atomically
 from codecot.studies.names import recipe_name
 from codecot.studies.plus import PlusGrades

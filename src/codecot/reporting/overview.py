@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import stdev
 
-from codecot.columns import in_columns, one_line
+from codecot.columns import in_columns
 from codecot.reporting import published
 from codecot.reporting.figures import paired
+from codecot.reporting.table_formats import one_line
 from codecot.reporting.table_notes import INCOMPLETE, sampling_note, warnings_about, what_was_run
 from codecot.reporting.tables import NOTHING, p_value
 from codecot.studies.answer import Answer, answer_cost, baseline_of, find_answer, ran_examples
@@ -33,7 +34,7 @@ def overview(study: Study, experiments: Sequence[Experiment], *, always_publishe
     blocks = [
         _wrapped([f"On {what_was_run(study)}:", answer.in_words(), *_on_plus(answer, plus, experiments)]),
         _table(study, runs, study_runs(plus, experiments) if plus else []),
-        _wrapped(_notes(study, experiments, runs, answer)),
+        _wrapped(dict.fromkeys(_notes(study, experiments, runs, answer))),
         *(_published(study, experiment, always_published) for experiment in experiments),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
@@ -64,7 +65,12 @@ def _table(study: Study, runs: Sequence[NamedRun], plus_runs: Sequence[NamedRun]
             )
         rows.append(figures)
     header = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
-    return _fitted([_marked(named) for named in pooled], header, rows, "Recipe")
+    header = [name for name in header if any(row.get(name) for row in rows)]
+    top, *blocks = _fitted([_marked(named) for named in pooled], header, rows, "Recipe")
+    for model, own in itertools.groupby(zip(pooled, blocks, strict=True), lambda pair: pair[0].run.settings.model):
+        top += _wrapped([f"{model.name}:"]) if len(models) > 1 else []
+        top += [line for _, block in own for line in block]
+    return top
 
 
 def _scores(study: Study, named: NamedRun, plus: Run | None) -> dict[str, str]:
@@ -96,11 +102,15 @@ def _share(run: Run, k: int = 1) -> str:
 def _marked(named: NamedRun) -> str:
     is_incomplete = named.run.results and not named.run.is_complete
     needs_mark = ran_examples(named.run) and "examples=on" not in named.name
-    return named.name + " [examples]" * needs_mark + " (incomplete)" * bool(is_incomplete)
+    return _without_model(named) + " [examples]" * needs_mark + " (incomplete)" * bool(is_incomplete)
 
 
-def _fitted(names: Sequence[str], header: list[str], rows: Sequence[dict[str, str]], title: str) -> list[str]:
-    """Long names run on over further lines, and the least needed columns give way to them."""
+def _without_model(named: NamedRun) -> str:
+    return named.name.replace(f", {named.run.settings.model.name}", "", 1)
+
+
+def _fitted(names: Sequence[str], header: list[str], rows: Sequence[dict[str, str]], title: str) -> list[list[str]]:
+    """The lines of the header and of each row. Long names wrap, and the least needed columns give way to them."""
 
     def cells() -> list[list[str]]:
         return [list(map(one_line, header)), *([row.get(name, NOTHING) for name in header] for row in rows)]
@@ -111,11 +121,12 @@ def _fitted(names: Sequence[str], header: list[str], rows: Sequence[dict[str, st
     for name in _LEAST_NEEDED:
         if room() < min(_NARROWEST_NAMES, max(map(len, names))) and name in header:
             header = [other for other in header if other != name]
-    lines = []
+    blocks, width = [], max(room(), 12)
     for name, figures in zip([title, *names], cells(), strict=True):
-        first, *rest = textwrap.wrap(one_line(name), max(room(), 12), subsequent_indent="  ", break_on_hyphens=False)
-        lines += [[first, *figures], *([part, *[""] * len(figures)] for part in rest)]
-    return in_columns(lines, left=1)
+        first, *rest = textwrap.wrap(one_line(name), width, subsequent_indent="  ", break_on_hyphens=False)
+        blocks.append([[first, *figures], *([part, *[""] * len(figures)] for part in rest)])
+    lines = iter(in_columns([row for block in blocks for row in block], left=1))
+    return [[next(lines) for _ in block] for block in blocks]
 
 
 def _notes(study: Study, experiments: Sequence[Experiment], runs: Sequence[NamedRun], answer: Answer) -> Iterator[str]:
@@ -138,7 +149,8 @@ def _between_models(runs: Sequence[NamedRun], answer: Answer) -> Iterator[str]:
     same = [n for n in pool_seeds(runs) if n.run.settings.model_copy(update={"model": best.model}) == best]
     for before, after in itertools.combinations(same, 2):
         if change := paired(before.run, after.run):
-            yield f"From {before.name} to {after.run.settings.model.name}, the change is {change.in_brief()}."
+            first, second = before.run.settings.model.name, after.run.settings.model.name
+            yield f"Under {_without_model(before)}, from {first} to {second}, the change is {change.in_brief()}."
 
 
 def _published(study: Study, experiment: Experiment, always: bool) -> list[str]:
@@ -153,7 +165,7 @@ def _published(study: Study, experiment: Experiment, always: bool) -> list[str]:
         return []
     notes = [published.how_tests_were_written(experiment), *published.notes_on(study.plan)]
     table = _fitted(list(rows), names, list(rows.values()), "Model")
-    return [f"{experiment.title}, as published:", *table, *_wrapped(notes)]
+    return [f"{experiment.title}, as published:", *itertools.chain(*table), *_wrapped(notes)]
 
 
 def _wrapped(paragraphs: Iterable[str]) -> list[str]:

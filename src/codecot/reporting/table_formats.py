@@ -4,8 +4,9 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from codecot.columns import in_columns, one_line, padded
+from codecot.columns import in_columns, padded
 from codecot.reporting.tables import Table
+from codecot.terminal import printable
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -26,6 +27,11 @@ _LATEX_NEEDS = r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."
 _PAGE_CHARACTERS = 110
 # Brackets are harmless unless they make a link, and "<" before a digit opens no tag.
 _MARKDOWN = re.compile(r"[\\`*_|&~$]|<(?!\d)|\](?=[(\[:])")
+
+
+def one_line(text: str) -> str:
+    """Other people's text, made fit for a cell."""
+    return " ".join(printable(text).split())
 
 
 def markdown(tables: Sequence[Table], lead: str = "") -> str:

@@ -11,7 +11,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import distributed
 
@@ -35,6 +35,7 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
     def __init__(self, client: distributed.Client) -> None:
         super().__init__(_MOST_WAITING, thread_name_prefix="codecot-dask")
         self._client = client
+        self._loop = cast(Any, client.loop).asyncio_loop
         self.slots: int = sum(client.nthreads().values())
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
@@ -45,7 +46,7 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
         try:
             future = self._client.submit(call, key=f"codecot-{uuid.uuid4().hex}")
             # A time limit on Dask's own `result` would cancel the fetch, which it shares with other calls.
-            fetched = asyncio.run_coroutine_threadsafe(_fetch(future), self._client.loop.asyncio_loop)
+            fetched = asyncio.run_coroutine_threadsafe(_fetch(future), self._loop)
             had_workers = time.monotonic()
             while not concurrent.futures.wait([fetched], _LOOK_EVERY_SECONDS).done:
                 if self._client.nthreads():
@@ -61,7 +62,7 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
             raise CodeCoTError(f"The cluster failed ({type(error).__name__}: {error}). {_GO_ON}") from error
 
 
-async def _fetch(future: distributed.Future) -> Any:
+async def _fetch(future: "distributed.Future[Any]") -> Any:
     return await future
 
 

@@ -104,7 +104,7 @@ def _details(settings: RunSettings) -> list[str]:
         workflow_label(settings.workflow) if settings.workflow else "",
         "tuned prompts" if settings.prompts and not settings.cog else "",
         f"{settings.samples} samples" if settings.samples > 1 else "",
-        f"seed {settings.seed}",
+        f"seed {settings.seed}" if settings.seed else "",
     ]
 
 
