@@ -53,7 +53,8 @@ def _table(study: Study, runs: Sequence[NamedRun], plus_runs: Sequence[NamedRun]
     baselines = {named.name: baseline_of(named, answered) for named in answered}
     models = study.plan.models
     pooled.sort(key=lambda named: (models.index(named.run.settings.model), baselines.get(named.name) is not named))
-    is_priced = all(answer_cost(named.run)[1] for named in answered)
+    prices = [answer_cost(named.run)[1] for named in answered]
+    is_priced = None not in prices and any(prices)
     rows = []
     for named in pooled:
         figures = {"pass@1": "not answered"}
