@@ -107,11 +107,11 @@ def test_seeds_count_as_one_run_and_plus_tests_get_a_column(visit, make, tmp_pat
     expect(page.locator("#answer h2")).to_contain_text("retry ensemble=2 did best: it passed 50.0% of its 2 answers")
     best = page.locator(".scores tbody tr").first
     expect(best).to_contain_text("By seed: 0.0, 100.0")
-    expect(best.locator("[data-label^='On ']")).to_contain_text("0 of 2")
+    expect(best.locator("[data-label='By the plus tests']")).to_contain_text("0 of 2")
     best.get_by_role("link", name="100.0").click()
     expect(page.locator("#run")).to_have_value("retry ensemble=2, seed 1")
     expect(opened(page, "Toy/0").locator(".answer").first).to_contain_text(
-        re.compile("right.*plus.jsonl: failed", re.S)
+        re.compile("right.*plus tests: failed", re.S)
     )
 
 

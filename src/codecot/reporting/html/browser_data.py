@@ -89,7 +89,7 @@ def _sample(entry: Entry, result: TaskResult, wrong_tests: Collection[str], verd
         **solution.model_dump(include={"chosen", "reason"}),
         "right": result.passed,
         "message": _with_whole_test(result.message, problem.test) if problem else result.message,
-        "plus": entry.plus and (status := entry.plus.status_of(result)) and f"Tests of {entry.plus.dataset}: {status}",
+        "plus": entry.plus and (status := entry.plus.status_of(result)) and f"The plus tests: {status}",
         "code": solution.answer.code,
         "program": solution.code,
         "cost": describe(solution.cost),

@@ -144,7 +144,7 @@ def _read(folder: Path) -> Contents:
                     run = run_folder.read_run(place)
                     found[place] = _Found(run, [where or contents.title], read_plus(place, run))
             except InputError as error:
-                if place == folder:
+                if place == folder and kind != SEARCH_MANIFEST:  # runs below such a search can still be shown
                     raise
                 contents.warnings.append(f"Left out: {error}")
     found = {place: each for place, each in found.items() if each.run.results}

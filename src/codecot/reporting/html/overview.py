@@ -158,7 +158,8 @@ def _front_plot(search: Search, size: tuple[float, float]) -> Figure:
     def point(row: Row) -> plots.Point:
         is_named = (row.recipe, row.model) in [*front, (result.best, result.model)] or row.recipe in STRATEGIES.values()
         score = row.train.passed / row.train.tasks
-        return plots.Point(search.name_of(row) * is_named, row.cost, score, used_examples=row.recipe.examples)
+        used_examples = row.recipe.examples and row.recipe.runs_tests
+        return plots.Point(search.name_of(row) * is_named, row.cost, score, used_examples=used_examples)
 
     points = list(map(point, rows.values()))
     label = f"Passed, of {counted(result.front[0].train.tasks, 'train task')} (%)"

@@ -41,9 +41,8 @@ def render(contents: Contents) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    functions = (answer_cost, caveats, counted, left_out_in_words, p_in_words, settings_in_words)
+    functions = (answer_cost, caveats, counted, left_out_in_words, link, p_in_words, settings_in_words)
     templates.globals |= {function.__name__: function for function in functions}
-    templates.globals["link"] = lambda **view: f"#{urlencode(view)}"
     page = templates.get_template("page.html").render(
         contents=contents,
         overviews=overviews,
@@ -61,6 +60,11 @@ def render(contents: Contents) -> str:
         "base-uri 'none'; form-action 'none'",
     )
     return printable(page)
+
+
+def link(**view: str) -> str:
+    """The address of a view of the tasks. Its names are spelled as they are in the browser's data."""
+    return f"#{urlencode({part: printable(value) for part, value in view.items()})}"
 
 
 def _read(name: str) -> str:

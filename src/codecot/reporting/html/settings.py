@@ -32,6 +32,7 @@ def settings_in_words(entry: Entry) -> dict[str, str]:
         "Longest reply": f"{sampling.max_tokens:,} tokens{test_limit}",
         "Thinking": "off" * (not sampling.thinking),
         "Data set": f"{' '.join([settings.dataset, *options])}, hash {settings.dataset_sha256[:12]}",
+        "Plus tests": entry.plus and f"{entry.plus.dataset}, hash {entry.plus.dataset_sha256[:12]}",
         "Tasks": f"{len(settings.task_ids):,}" + f", {settings.samples} samples each" * (settings.samples > 1),
         "Cost": describe(entry.run.cost),
         "Strong model's part": escalation and describe(escalation.strong_cost),
