@@ -64,11 +64,11 @@ def _harm(history: History, before: Version, after: Version, doubted: Collection
     # A test may be broken for the sake of a more trusted one, since it may have passed only by sharing the mistake.
     if broken and (trust(broken) >= trust(fixed) or _obeys_a_lone_example(cases, before, doubted, broken)):
         return f"It breaks a test that passed:\n{cases[broken[0]].source.strip()}"
-    codes = {"before": before.code.source, "after": after.code.source}
     if fixed and not before.run.load_error:
         tests = [(cases[number].source.strip(), before.run.results[number].expected) for number in fixed]
+        codes = {"before": before.code.source, "after": after.code.source}
         task = {"function": environment.task.entry_point, "prompt": environment.specification}
-        if all(hard_codes(*test, **codes, **task) for test in tests):
+        if all(hard_codes(test, expected, **codes, **task) for test, expected in tests):
             return f"It only hard-codes the answer to a test:\n{tests[0][0]}"
     return None
 

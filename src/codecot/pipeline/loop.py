@@ -38,7 +38,8 @@ def _repair_until_tests_pass(history: History, version: Version, steps: int) -> 
 
 def _escalate(recipe: Recipe, history: History, cheap_answer: Version, strong_model: Model) -> Version:
     """Asks the strong model for drafts while the best answer so far fails a trusted test."""
-    answer, strong_drafts = cheap_answer, []
+    answer = cheap_answer
+    strong_drafts: list[Version] = []
     while len(strong_drafts) < recipe.escalate and answer.needs_repair(history.doubted):
         strong_drafts.append(history.draft(strong_model))
         if recipe.guard:

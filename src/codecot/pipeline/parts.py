@@ -1,6 +1,5 @@
 """Calls one of a program's three parts, whichever DSPy module it is, and collects the requests that it makes."""
 
-import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,8 +61,7 @@ def call_part(
     return Output(name, prediction, list(exchanges))
 
 
-@functools.cache
-def _wanted(kind: Any, name: str, inputs: tuple[str, ...]) -> tuple[str, ...]:
+def _wanted(kind: type, name: str, inputs: tuple[str, ...]) -> tuple[str, ...]:
     """The arguments that a part takes. The model and the sample number go only to one that names them."""
     if not issubclass(kind, dspy.Module) or not hasattr(kind, "forward"):
         raise InputError(f"The program's {name} must be a dspy.Module with a forward method, not {kind.__name__}.")

@@ -63,7 +63,7 @@ class Runner:
             workflow=WorkflowFile(name=workflow.name, sha256=workflow.sha256) if workflow.name else None,
             prompts=dict(variant.prompts),
             strong_model=strong_model.source if strong_model else None,
-            dataset_options=self.dataset.options,
+            dataset_options=dict(self.dataset.options),
             cog=variant.cog,
         )
 
