@@ -58,10 +58,10 @@ def command():
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, command):
-    """One full search, cut to 14 trials, which the tests share and leave as it is."""
+    """One full search, cut to 12 trials, which the tests share and leave as it is."""
     with ScriptedModel(toy_answer) as model:
         project = Project(tmp_path_factory.mktemp("searched"), command, model)
-        project.environment |= {"CODECOT_TRIALS": "14", "CODECOT_TASKS": "3,2,3"}
+        project.environment |= {"CODECOT_TRIALS": "12", "CODECOT_TASKS": "3,2,3"}
         project.done = project.cognify("optimize")
         assert project.done.returncode == 0, project.done.stderr
         project.best = Path(re.search("^Best: (.*)", project.done.stdout, re.MULTILINE)[1])
@@ -88,7 +88,7 @@ def always_wrong(asked):
 def test_a_search_varies_every_knob_and_names_the_best(searched):
     trials = searched.trials()
     recipes = [recipe_in(trial) for trial in trials]
-    assert len(set(recipes)) == len(recipes) == 14
+    assert len(set(recipes)) == len(recipes) == 12
     assert set(recipes[: len(STRATEGIES)]) == set(STRATEGIES.values())
     for knob in ("shots", "cot", "ensemble", "steps", "guard", "examples", "tests", "inline_tests"):
         assert len({trial["params"][f"codecot_{knob}"] for trial in trials}) > 1
@@ -283,7 +283,7 @@ def test_a_replay_with_f_repeats_the_search_without_the_model(searched, project,
     project.environment = searched.environment | {"CODECOT_REPLAY": str(export), "CODECOT_BASE_URL": ""}
     done = project.cognify("optimize", "-f")
     assert done.returncode == 0, done.stderr
-    assert "Trial 1 of 14" in done.stderr
+    assert "Trial 1 of 12" in done.stderr
     assert project.trials() == searched.trials()
 
 

@@ -1,6 +1,6 @@
 """How many requests a recipe makes, and how many of them another recipe has paid for already."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from codecot.recipe import Recipe
 
@@ -31,6 +31,17 @@ def extra_requests(wanted: Recipe, paid: Recipe) -> float:
         beyond.append((min(wanted.ensemble, shared_drafts) - 1) // 2)
     departures = sum(getattr(wanted, knob) != getattr(paid, knob) for knob in _CHOICE_KNOBS)
     return sum(max(0, count) for count in beyond) + _REPAIRS_UNSHARED * departures * min(wanted.steps, paid.steps)
+
+
+def is_new_ground(recipe: Recipe, tried: Collection[Recipe]) -> bool:
+    """Whether `recipe` has more drafts than any that was tried, or a value that none had. Its steps do not count."""
+    seen = {pair for earlier in tried for pair in earlier}
+    is_new = any(pair not in seen for pair in recipe if pair[0] not in ("ensemble", "steps"))
+    return is_new or has_most_drafts(recipe, tried)
+
+
+def has_most_drafts(recipe: Recipe, tried: Collection[Recipe]) -> bool:
+    return all(recipe.ensemble > earlier.ensemble for earlier in tried)
 
 
 def _asks_test_writer(recipe: Recipe) -> bool:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from codecot.errors import InputError
 from codecot.optimize.sharing import most_requests
@@ -70,6 +70,10 @@ class Space:
     def values_of(self, knob: str) -> tuple[Value, ...]:
         return self.values.get(knob, (getattr(self.original, knob),))
 
+    @property
+    def ensembles(self) -> tuple[int, ...]:
+        return cast(tuple[int, ...], self.values_of("ensemble"))
+
     def recipe(self, knobs: Mapping[str, Value] | Recipe) -> Recipe | None:
         """The one recipe that stands for all that must behave as `knobs` do. None if the workflow refuses them.
 
@@ -118,7 +122,7 @@ class Space:
         recipes = [self.recipe(self._own_defaults | dict(STRATEGIES["standard"]) | plainest)]
         recipes += sorted(self.strategies().values(), key=most_requests)
         if escalations := [count for count in self.values_of("escalate") if count]:
-            recipes.append(self.recipe(dict(STRATEGIES["retry"]) | plainest | {"escalate": escalations[0]}))
+            recipes.append(self.resampling(ensemble=self.values_of("ensemble")[0], escalate=escalations[0]))
         recipes.append(self.recipe(self.original))
         for knob in self.original.own_knobs:
             recipes += [self.recipe(dict(self.original) | {knob: value}) for value in self.values_of(knob)]
@@ -126,12 +130,11 @@ class Space:
             return found
         raise InputError(f"The workflow's recipe accepts no combination of {self}. Give other values.")
 
-    def is_new_ground(self, recipe: Recipe, tried: Iterable[Recipe]) -> bool:
-        """Whether `recipe` is the first to try some value. Of the limits, only the largest ensemble counts."""
-        knobs = {knob: value for knob, value in recipe if knob != "steps"}
-        if recipe.ensemble != self.values_of("ensemble")[-1]:
-            del knobs["ensemble"]
-        return not {pair for earlier in tried for pair in earlier}.issuperset(knobs.items())
+    def resampling(self, **knobs: Value) -> Recipe | None:
+        """The cheapest way to use several drafts: `retry`, with the model's tests where no examples can be run."""
+        runs_examples = self.has_examples and True in self.values_of("examples")
+        plain = self._own_defaults | dict(STRATEGIES["retry"]) | {"steps": self.values_of("steps")[0]}
+        return self.recipe(plain | {"tests": not runs_examples} | knobs)
 
     def _without_effect(self, recipe: Recipe) -> list[str]:
         has_cases = recipe.tests or (recipe.examples and self.has_examples)

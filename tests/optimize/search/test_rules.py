@@ -86,7 +86,7 @@ def test_the_opening_has_the_named_strategies_and_then_every_prompt(settings):
     assert settings.allowance_for("train", "val") == 45 * 60
 
 
-def test_free_neighbours_go_first_then_new_ground_and_a_stalled_search_tries_only_free_ones(settings):
+def test_more_drafts_go_first_then_free_neighbours_then_new_ground_and_then_the_search_stalls(settings):
     good, retry = "+" * 20 + "-" * 20, STRATEGIES["retry"]
     opening = [setup.recipe for race in settings.opening for setup in race if setup.recipe != retry]
     trials = [trial("--", ending="outrun", requests=99, **dict(recipe)) for recipe in opening]
@@ -97,9 +97,10 @@ def test_free_neighbours_go_first_then_new_ground_and_a_stalled_search_tries_onl
         trials.append(trial("--", ending="outrun", requests=requests, **dict(setup.recipe)))
         return setup.recipe
 
+    assert [next_recipe(500), next_recipe(500)] == [retry.changed(ensemble=10), retry.changed(ensemble=20)]
     free = {retry.changed(ensemble=3), retry.changed(guard=True), retry.changed(examples=False)}
     assert {next_recipe() for _ in free} == free
-    assert [next_recipe(500), next_recipe(500)] == [retry.changed(temperature=1.0), retry.changed(ensemble=20)]
+    assert next_recipe(500) == retry.changed(temperature=1.0)
     assert not has_stalled(trials, settings)
 
     next_recipe(91)

@@ -16,7 +16,7 @@ from codecot.optimize.cognify_bridge.cogs import knobs_of, name_workflow, params
 from codecot.optimize.cognify_bridge.evaluator import summarize
 from codecot.optimize.cognify_bridge.search import Search
 from codecot.optimize.cognify_bridge.tunable import NAME, Tunable
-from codecot.optimize.sharing import extra_requests
+from codecot.optimize.sharing import extra_requests, is_new_ground
 from codecot.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Layer(BottomLevelOptimization):
         space, paid = self.search.plan.space, self._recipes()
         if opening := [recipe for recipe in self.search.plan.opening() if recipe not in tried]:
             return opening[0]
-        choices = [recipe for recipe in space.around(paid[0], 1) if space.is_new_ground(recipe, tried)]
+        choices = [recipe for recipe in space.around(paid[0], 1) if is_new_ground(recipe, tried)]
         choices = choices or self._suggestions(tried, number)
         return min(choices, key=lambda wanted: min(extra_requests(wanted, each) for each in paid), default=None)
 

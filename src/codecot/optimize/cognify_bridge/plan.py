@@ -32,9 +32,11 @@ class Plan:
     is_small: bool = False
 
     def opening(self) -> list[Recipe]:
-        """The recipes that the search starts with."""
+        """The recipes that the search starts with. The last are `retry` with each larger ensemble."""
         given = [self.space.recipe(recipe) for recipe in self.first if recipe in self.space]
-        return list(dict.fromkeys([*filter(None, given), *self.space.first_recipes()]))
+        sizes = [size for size in self.space.ensembles if size > STRATEGIES["retry"].ensemble]
+        larger = [self.space.resampling(ensemble=size) for size in sizes]
+        return list(dict.fromkeys(filter(None, [*given, *self.space.first_recipes(), *larger])))
 
 
 # Its opening is standard, vanilla, self-exam and retry. Two cores do those on four tasks in about seven minutes.

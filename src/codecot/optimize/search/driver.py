@@ -90,8 +90,7 @@ def _race_all(scorer: Scorer, store: TrialStore, folder: SearchFolder) -> None:
 
 def _check_models(settings: SearchSettings) -> None:
     """A mistyped name shows before another model has been paid."""
-    strong = settings.models[0].strong if any(settings.numbers("escalate")) else None
-    models = [*settings.models, *filter(None, [strong])]
+    models = [*settings.models, *filter(None, [settings.strong_model])]
     for model in models if len(models) > 1 else []:
         model.check()
 

@@ -1,7 +1,7 @@
 """Which setups race next. The answer depends only on the settings and the trials so far.
 
-First comes the opening. Then the leader with one knob changed, and when it has no such neighbour left, what Optuna's
-TPE sampler suggests. Of either, those go first that used replies make nearly free.
+First comes the opening, and its best prompt with ever more drafts. Then the leader with one knob changed, and when it
+has no such neighbour left, what Optuna's TPE sampler suggests. Of either, the cheapest goes first.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from codecot.optimize.search.settings import SearchSettings
 from codecot.optimize.search.spending import can_pay
 from codecot.optimize.search.trial import Setup, Trial
 from codecot.optimize.search.trial_store import as_optuna_trial, distributions, new_study
-from codecot.optimize.sharing import extra_requests, most_requests
+from codecot.optimize.sharing import extra_requests, is_new_ground, most_requests
 
 _SUGGESTIONS = 3
 
@@ -22,7 +22,7 @@ _SUGGESTIONS = 3
 def propose(settings: SearchSettings, trials: Sequence[Trial]) -> list[Setup]:
     """There are none once all have been tried that can be paid for."""
     tried, is_paying = {trial.setup for trial in trials}, can_pay(trials, settings)
-    for race in settings.opening if is_paying else []:
+    for race in [*settings.opening, *_more_drafts(settings, trials)] if is_paying else []:
         if setups := [setup for setup in race if setup not in tried]:
             return setups
 
@@ -34,11 +34,22 @@ def propose(settings: SearchSettings, trials: Sequence[Trial]) -> list[Setup]:
     if is_paying:
         recipes = [setup.recipe for setup in tried]
         free = [setup for setup in choices if not new_requests(setup)]
-        new_ground = [setup for setup in choices if settings.space.is_new_ground(setup.recipe, recipes)]
+        new_ground = [setup for setup in choices if is_new_ground(setup.recipe, recipes)]
         choices = free or new_ground or choices or _suggestions(settings, trials, tried)
     else:
         choices = [setup for setup in choices if not new_requests(setup)]
     return [min(choices, key=lambda setup: (new_requests(setup), setup.size))] if choices else []
+
+
+def _more_drafts(settings: SearchSettings, trials: Sequence[Trial]) -> list[list[Setup]]:
+    best = leader_of([trial for trial in trials if trial.setup in settings.resampling], settings)
+    if best is None:
+        return []
+    model, space = best.setup.model, settings.space
+    larger = [
+        space.recipe(best.setup.knobs | {"ensemble": n}) for n in space.ensembles if n > best.setup.recipe.ensemble
+    ]
+    return [[Setup(model=model, recipe=recipe)] for recipe in larger if recipe]
 
 
 def _around(settings: SearchSettings, knobs: Mapping[str, Any], most_changes: int | None = None) -> Iterator[Setup]:

@@ -8,7 +8,7 @@ from codecot.optimize.search.scorer import Scorer
 from codecot.optimize.search.settings import SearchSettings
 from codecot.optimize.search.spending import has_stalled
 from codecot.optimize.search.trial import Ending, Scores, Setup, Trial
-from codecot.optimize.sharing import most_requests
+from codecot.optimize.sharing import has_most_drafts, most_requests
 
 _ROUNDS = 5
 _SHORTEST_ROUND = 4
@@ -36,11 +36,12 @@ def race(setups: Sequence[Setup], earlier: Sequence[Trial], scorer: Scorer) -> l
         for setup in running:
             new, cut_short = scorer.score(setup, tasks, allowance)
             scores = totals[setup] = totals[setup].plus(new)
+            rate = len(new.replies) / len(tasks)
             if cut_short:
                 endings[setup] = cut_short if allowance else "not worth more requests"
             elif len(scores.unasked) > _MOST_UNASKED * total:
                 endings[setup] = "unaskable"
-            elif ahead and (ending := _hopeless(scores, len(new.replies) / len(tasks), finishers, settings)):
+            elif ahead and (ending := _hopeless(scores, rate, finishers, settings, is_alone=len(setups) == 1)):
                 endings[setup] = ending
         if ahead:
             left = [totals[setup] for setup in running if setup not in endings]
@@ -68,14 +69,16 @@ def _round_length(running: Sequence[Setup], tasks: int, requests_left: int) -> i
 
 
 def _hopeless(
-    scores: Scores, new_requests: float, finishers: Sequence[Trial], settings: SearchSettings
+    scores: Scores, new_requests: float, finishers: Sequence[Trial], settings: SearchSettings, *, is_alone: bool
 ) -> Ending | None:
     if not (finishers and scores.tasks):
         return None
     if not settings.affords(scores.cost / _FAR_TOO_DEAR):
         return "too dear"
-    if not scores.setup.recipe.runs_tests:
-        return None  # one draft a task is the cheapest evidence on a prompt, and its whole family shares it
+    # Other recipes build on these two: a prompt's first drafts, and the largest pool of drafts so far.
+    recipe = scores.setup.recipe
+    if not recipe.runs_tests or (is_alone and has_most_drafts(recipe, [trial.setup.recipe for trial in finishers])):
+        return None
     alongside = ((trial, trial.on(scores.tasks)) for trial in finishers)
     cheaper = [trial for trial, part in alongside if part.tasks and part.cost <= scores.on(part.tasks).cost]
     # Losing to one that costs no more bars the Pareto front. Losing to the leader matters if running on is dear.

@@ -86,7 +86,7 @@ class Scorer:
         return TaskScore(
             passed=result.passed,
             cost=self.settings.unit.amount(result.solution.cost),
-            by_ensemble=chances(recipe, self.settings.numbers("ensemble"), result.solution, environment, passes),
+            by_ensemble=chances(recipe, self.settings.space.ensembles, result.solution, environment, passes),
         )
 
     def _show_life(self, result: TaskResult) -> None:

@@ -1,10 +1,10 @@
 """All that decides the path of a search."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 from codecot.errors import InputError
 from codecot.evaluation.datasets import Dataset
@@ -16,7 +16,7 @@ from codecot.optimize.sharing import most_requests
 from codecot.optimize.space import FULL_SPACE, Space
 from codecot.optimize.units import Unit
 from codecot.pipeline.workflow import STOCK, Workflow
-from codecot.recipe import BASIC_KNOBS, STRATEGIES, Recipe, Value, spell
+from codecot.recipe import BASIC_KNOBS, STRATEGIES, Recipe, spell
 
 # Requests a task for comparing prompts and repairs. The largest ensemble comes on top.
 _BASE_ALLOWANCE = 25
@@ -60,8 +60,10 @@ class SearchSettings:
     def space(self) -> Space:
         return fitted(self.asked_space, self.models[0], self.problems("train") + self.problems("val"))
 
-    def numbers(self, knob: str) -> tuple[int, ...]:
-        return cast(tuple[int, ...], self.asked_space.values_of(knob))
+    @property
+    def strong_model(self) -> Model | None:
+        """The second model, if any recipe of the space asks it."""
+        return self.models[0].strong if any(self.asked_space.values_of("escalate")) else None
 
     @cached_property
     def setups_in_space(self) -> int:
@@ -88,20 +90,21 @@ class SearchSettings:
         Only the last race has more than one setup. With few trials, the last two parts keep to a third of them each.
         """
         first = [Setup(model=m.name, recipe=recipe) for recipe in self.space.first_recipes() for m in self.models]
-        count, ensembles, retry = max(1, self.trials // 3), self.numbers("ensemble"), STRATEGIES["retry"]
-        several = max(size for size in ensembles if size <= max(retry.ensemble, ensembles[0]))
-        runs_examples = self.space.has_examples and True in self.space.values_of("examples")
-        single = [setup for setup in self._every_prompt({"ensemble": ensembles[0]}) if setup not in first][:count]
-        together = self._every_prompt({"ensemble": several, "examples": True, "tests": not runs_examples})
-        return [*([setup] for setup in first + single), [s for s in together if s not in first + single][:count]]
+        count = max(1, self.trials // 3)
+        single = [setup for setup in self._every_prompt(self.space.first_recipes()[0]) if setup not in first][:count]
+        together = [setup for setup in self.resampling if setup not in first + single][:count]
+        return [*([setup] for setup in first + single), together]
 
-    def _every_prompt(self, knobs: Mapping[str, Value]) -> list[Setup]:
-        plainest = dict(self.space.first_recipes()[0]) | dict(knobs)
-        recipes = [
-            self.space.recipe(plainest | {"shots": shots, "cot": cot})
-            for shots in self.space.values_of("shots")
-            for cot in self.space.values_of("cot")
-        ]
+    @cached_property
+    def resampling(self) -> list[Setup]:
+        """Every prompt with as many drafts as `retry` has. The best of them goes on to the larger ensembles."""
+        sizes = self.space.ensembles
+        several = max(size for size in sizes if size <= max(STRATEGIES["retry"].ensemble, sizes[0]))
+        return self._every_prompt(self.space.resampling(ensemble=several))
+
+    def _every_prompt(self, like: Recipe | None) -> list[Setup]:
+        prompts = itertools.product(self.space.values_of("shots"), self.space.values_of("cot")) if like else []
+        recipes = [self.space.recipe(dict(like or ()) | {"shots": shots, "cot": cot}) for shots, cot in prompts]
         return [Setup(model=model.name, recipe=recipe) for recipe in recipes if recipe for model in self.models]
 
     @cached_property
@@ -152,7 +155,7 @@ class SearchSettings:
         }
         if self.workflow is not STOCK:
             described["the hash of the --workflow file"] = self.workflow.sha256[:12]
-        if (strong := self.models[0].strong) and any(self.numbers("escalate")):
+        if strong := self.strong_model:
             described |= {"--strong-model": strong.source.identity, "the strong model's price": _price(strong)}
         return described
 
