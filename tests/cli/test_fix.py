@@ -112,6 +112,15 @@ def test_a_reply_cannot_edit_a_test_even_in_the_codes_folder(fix):
     assert (done.code, done.out) == (1, "") and "2 of 4 tests fail" in done.err
 
 
+def test_scripts_and_built_copies_in_the_folder_do_not_get_in_the_way(fix):
+    shutil.copytree("src", "build/lib")
+    save("docs/decimal.py", "raise SystemExit")
+    save("templates/module.py", "{{ not python }")
+    save("tests/test_more.py", "import decimal\ndef test_it(): assert decimal.Decimal(1) == 1\n")
+    done = fix(RIGHT, arguments=(".", "--tests", "tests"))
+    assert done.code == 0 and done.out.startswith("--- a/src/shop/prices.py") and "Left out: templates" in done.err
+
+
 def test_a_new_version_cannot_get_round_a_test_by_skipping_it(fix):
     skips = "import pytest\ndef tax(cents):\n    return pytest.skip() if cents else 0"
     assert fix(skips, "--strategy", "standard", "--function", "tax").code == 1

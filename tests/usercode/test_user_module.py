@@ -66,3 +66,23 @@ def test_an_edit_made_meanwhile_is_not_overwritten(tmp_path):
     with pytest.raises(CodeCoTError, match="changed meanwhile"):
         Changes([module], {module.file: "a = 3\n"}).write()
     assert path.read_bytes() == b"a = 2\n"
+
+
+def test_several_files_are_written_all_or_not_at_all(tmp_path, monkeypatch):
+    paths = [tmp_path / name for name in ("a.py", "b.py")]
+    for path in paths:
+        path.write_bytes(b"a = 1\n")
+    changes = Changes(list(map(UserModule.read, paths)), dict.fromkeys(paths, "a = 2\n"))
+    swap = Path.replace
+
+    def fail_for_a(scratch, target):
+        if target.name == "a.py":
+            raise OSError("The disk is gone.")
+        return swap(scratch, target)
+
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="disk is gone"):
+        patched.setattr(Path, "replace", fail_for_a)
+        changes.write()
+    assert [path.read_bytes() for path in sorted(tmp_path.iterdir())] == [b"a = 1\n"] * 2
+    changes.write()
+    assert [path.read_bytes() for path in paths] == [b"a = 2\n"] * 2

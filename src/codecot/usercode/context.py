@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
+from pathlib import Path
 
 from codecot.models.model import Model
 from codecot.parsing.syntax import Definition, Function, first_line, global_names, margin
 from codecot.usercode.changes import Texts
-from codecot.usercode.functions import Target, is_empty, last_names, sites
+from codecot.usercode.functions import FunctionName, Site, Target, is_empty, last_names, sites
 from codecot.usercode.project import neighbours, titles
 from codecot.usercode.source import LINE_END, Source, is_main_guard, last_line
 from codecot.usercode.user_module import UserModule
@@ -96,9 +97,8 @@ class Part:
 
 
 class File:
-    def __init__(self, module: UserModule, text: str) -> None:
-        self.module, self.text = module, text
-        self.title = titles([module])[0]
+    def __init__(self, path: Path, title: str, text: str) -> None:
+        self.path, self.title, self.text = path, title, text
 
     @cached_property
     def source(self) -> Source:
@@ -112,13 +112,17 @@ class File:
     def words(self) -> set[str]:
         return words_of(self.text)
 
+    @cached_property
+    def _sites(self) -> dict[FunctionName, Site]:
+        return sites(self.source)
+
     def parts_of(self, body: list[ast.stmt], owner: Part | None) -> list[Part]:
         """Statements that share a line are one part."""
         return [Part(self, node, owner) for node in {node.lineno: node for node in body}.values()]
 
     def part_of(self, target: Target) -> Part:
         """The function itself, or the `if` or `try` that holds it."""
-        line = sites(self.source)[target.function].function.lineno
+        line = self._sites[target.function].function.lineno
         parts = [part for top in self.parts for part in top.walk()]
         return next(part for part in reversed(parts) if first_line(part.node) < line <= last_line(part.node) + 1)
 
@@ -127,7 +131,7 @@ class Excerpt:
     """Parts of a project's files, each in as much detail as was asked for while there was room."""
 
     def __init__(self, files: Sequence[File], characters: int) -> None:
-        self.files = {file.module.file: file for file in files}
+        self.files = {file.path: file for file in files}
         self.room = characters
         self._details: dict[Part, Detail] = {}
         self._sizes: dict[Part, int] = {}
@@ -211,8 +215,8 @@ class Project:
 
     def excerpt(self, texts: Texts) -> Excerpt:
         """An empty one, of the files as `texts` has them."""
-        everything = [*self.modules, *self.neighbours]
-        return Excerpt([File(module, texts.get(module.file, module.text)) for module in everything], self.characters)
+        files = [File(m.file, titles([m])[0], texts.get(m.file, m.text)) for m in self.modules]
+        return Excerpt(files + [File(each.file, each.title, each.text) for each in self.neighbours], self.characters)
 
 
 def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fills_up: bool = True) -> None:

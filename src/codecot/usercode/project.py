@@ -5,7 +5,9 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path
 
 from codecot.errors import InputError
@@ -63,35 +65,59 @@ def is_test_file(path: Path) -> bool:
 
 
 def source_files(folder: Path) -> Iterator[Path]:
-    """The Python files under `folder`, without tests, environments and hidden folders, in a steady order."""
+    """The Python files under `folder`, without tests, builds, environments and hidden folders, in a steady order."""
     for parent, folders, files in os.walk(folder):
         skipped = [name for name in folders if name.startswith(".") or name in _NOT_SOURCE]
+        skipped += [name for name in ("build", "dist") if not Path(parent, name, "__init__.py").exists()]
         folders[:] = sorted(name for name in folders if name not in skipped and not is_environment(Path(parent, name)))
         paths = (Path(parent, name) for name in sorted(files) if name.endswith(".py") and not name.startswith("."))
         yield from (path for path in paths if not is_test_file(path))
 
 
-def neighbours(modules: Sequence[UserModule]) -> list[UserModule]:
+@dataclass(frozen=True)
+class Neighbour:
+    """Another file of the project. There may be thousands, so it is not parsed until it is needed."""
+
+    file: Path
+    title: str  # its path from its import root
+    text: str
+
+    @property
+    def short_name(self) -> str:
+        return self.file.parent.name if self.file.stem == "__init__" else self.file.stem
+
+
+def neighbours(modules: Sequence[UserModule]) -> list[Neighbour]:
     """The other modules of their packages, and the files on their import path that they import or that import them."""
-    paths: dict[Path, bool] = {}  # whether it belongs with them whatever it imports
-    for module in modules:
-        imported = imported_words(module.text)
-        for root in module.import_roots:
-            paths = dict.fromkeys(sorted(root.glob("*.py")), False) | paths
-            paths |= {path: True for name in sorted(imported) if (path := root / f"{name}.py").is_file()}
-            for name in sorted({module.name.partition(".")[0], *imported}):
-                if (root / name).is_dir() and name not in _NOT_SOURCE:
-                    paths |= dict.fromkeys(itertools.islice(source_files(root / name), MOST_FILES), True)
     own_names = {module.name.partition(".")[0] for module in modules}
+    related = own_names.union(*(imported_words(module.text) for module in modules)) - set(_NOT_SOURCE)
     seen = {module.file for module in modules}
     found = []
-    for path, belongs in sorted(paths.items(), key=lambda item: (not item[1], item[0]))[:MOST_FILES]:
-        with contextlib.suppress(InputError, OSError):  # a file that does not parse has nothing to offer
-            if path.resolve() not in seen and not is_test_file(path) and path.stat().st_size <= _LARGEST_NEIGHBOUR:
-                seen.add(path.resolve())
-                if belongs or own_names & imported_words(path.read_text(encoding="utf-8", errors="replace")):
-                    found.append(UserModule.read(path))
+    for root in import_roots(modules):
+        packages = [root / name for name in sorted(related) if os.path.isdir(root / name)]  # noqa: PTH112 (never raises)
+        paths = itertools.chain(*map(source_files, packages), sorted(root.glob("*.py")))
+        for path in itertools.islice(paths, MOST_FILES):
+            with contextlib.suppress(OSError, SyntaxError, ValueError):  # what cannot be read has nothing to offer
+                if path.resolve() not in seen and not is_test_file(path) and path.stat().st_size <= _LARGEST_NEIGHBOUR:
+                    seen.add(path.resolve())
+                    text = decode_source(path.read_bytes())
+                    if path.parent != root or path.stem in related or own_names & imported_words(text):
+                        found.append(Neighbour(path.resolve(), path.relative_to(root).as_posix(), text))
     return found
+
+
+def as_modules(found: Iterable[Neighbour]) -> list[UserModule]:
+    """Those that are valid Python."""
+    here, modules = Path.cwd(), []
+    for file in (neighbour.file for neighbour in found):
+        with contextlib.suppress(InputError):
+            modules.append(UserModule.read(file.relative_to(here) if file.is_relative_to(here) else file))
+    return modules
+
+
+def first_outside_package(folder: Path) -> Path:
+    """`folder` itself, or else the nearest above it that is no package."""
+    return next((each for each in (folder, *folder.parents) if not (each / "__init__.py").is_file()), folder)
 
 
 def imported_words(text: str) -> set[str]:

@@ -128,6 +128,7 @@ class Report:
             for test in self.tests
         ]
         return {
+            "version": 1,
             "verdict": self.status,
             "exit_code": EXIT_CODES[self.status],
             "files": files,

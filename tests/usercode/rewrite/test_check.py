@@ -108,3 +108,13 @@ def test_the_examples_tests_expose_each_bug_and_pass_once_all_are_fixed(project,
     output = run(command, buggy, "stats.py").output
     assert output.endswith("5 failed, 1 passed") and not re.search("codecot-check|0x", output)
     assert run(command, fixed, "stats.py").output.endswith("\n6 passed")
+
+
+def test_a_linked_file_is_copied_where_links_cannot_be_made(project, monkeypatch):
+    (project / "link.py").symlink_to(project / "src/pack/mod.py")
+
+    def refuse(*_):
+        raise OSError("A required privilege is not held by the client")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    assert run("test ! -L link.py && cat link.py").output == "X = 2"

@@ -249,3 +249,21 @@ def test_every_byte_outside_the_stubs_is_left_alone(module, has_support):
         assert len(Source(filled).lines) <= len(Source(text).lines) + count
     if len(endings) == 1:
         assert not {"\r", "\n"} & set(filled.replace(endings[0], ""))
+
+
+def test_new_code_has_no_trailing_space_except_in_a_string():
+    reply = 'def f(self):\n    a = [  \n\n        1]\n    \n    # note \n    return """x  \n  """, a'
+    filled = fill("class A:\n    def f(self): ...\n", reply)
+    assert [line for line in filled.split("\n") if line != line.rstrip()] == [
+        '        return """x  ',
+    ]
+    assert value(filled, "A().f()") == ("x  \n  ", [1])
+
+
+def test_a_logger_is_kept_and_an_echo_of_the_modules_own_call_is_not():
+    text = "import logging\nlogging.basicConfig()\ndef f(): ...\n"
+    reply = (
+        "import logging\nlogging.basicConfig()\nlogger = logging.getLogger(__name__)\ndef f():\n    logger.info('f')"
+    )
+    filled = fill(text, reply)
+    assert "logger = logging.getLogger(__name__)" in filled and filled.count("basicConfig") == 1

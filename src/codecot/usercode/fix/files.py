@@ -3,10 +3,11 @@
 import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from codecot.errors import InputError
-from codecot.usercode.project import MOST_FILES, is_test_file, source_files
+from codecot.usercode.project import MOST_FILES, first_outside_package, is_test_file, source_files
 from codecot.usercode.testing.user_tests import path_of
 from codecot.usercode.user_module import UserModule
 
@@ -34,9 +35,18 @@ def read_sources(paths: Sequence[Path], tests: Sequence[str]) -> list[UserModule
         for file in files:
             if not any(file.resolve().is_relative_to(test) for test in within):
                 try:
-                    modules.setdefault(file.resolve(), UserModule.read(file))
+                    modules.setdefault(file.resolve(), _found_in(path.resolve(), file))
                 except InputError as error:
                     log.warning("Left out: %s", error)
     if not modules:
         raise InputError(f"There is no Python file to fix in {', '.join(map(str, paths))}. Tests are never edited.")
     return list(modules.values())
+
+
+def _found_in(folder: Path, file: Path) -> UserModule:
+    """A script deep in the folder, such as docs/conf.py, must not put its own folder on the tests' import path."""
+    module = UserModule.read(file)
+    is_script = "." not in module.name and file.stem != "__init__"
+    if is_script and folder in module.file.parent.parents and module.file.parent != folder / "src":
+        return replace(module, import_roots=(first_outside_package(folder),))
+    return module

@@ -18,7 +18,7 @@ from codecot.usercode.fix.prompt import prompt_for
 from codecot.usercode.fix.reply import read_fix
 from codecot.usercode.fix.report import FixReport
 from codecot.usercode.fix.suspects import find_suspects
-from codecot.usercode.functions import Target, sites, targets_in
+from codecot.usercode.functions import FunctionName, Target, sites, targets_in
 from codecot.usercode.source import source_of
 from codecot.usercode.testing.runner import Results, TestRunner, advice_for, require_collected, result_of
 from codecot.usercode.testing.user_tests import UserTest
@@ -86,7 +86,7 @@ class Fixer:
         self._program, self._runner, self._project, self._names = variant.build(model), runner, project, names
         self._texts: Texts = {}
         self._unrelated: set[UserTest] = set()
-        self._changed: dict[str, Target] = {}
+        self._changed: dict[tuple[Path, FunctionName], Target] = {}
         self._special_cases: list[Target] = []
         for name in names:
             if not any(target.is_called(name) for target in targets_in(project.modules)):
@@ -152,7 +152,7 @@ class Fixer:
 
     def _keep(self, patch: Patch, mended: Sequence[UserTest]) -> None:
         for target, written in patch.written.items():
-            self._changed[str(target)] = target
+            self._changed[target.module.file, target.function] = target
             source = source_of(target.module.text)
             before = dedent(source.lines_of(sites(source)[target.function].function))
             versions = {"before": before, "after": written.source, "prompt": before, "function": target.function.name}

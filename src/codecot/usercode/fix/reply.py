@@ -16,7 +16,7 @@ from codecot.usercode.writing.reply import Written, accessor, members_of, read_f
 def read_fix(reply: str, suspects: Sequence[Target]) -> dict[Target, Written]:
     """A reply that names none of the suspects is taken to be about the first."""
     statements = statements_in(reply)
-    modules = {target.module: sites(source_of(target.module.text)) for target in suspects}
+    modules = {module: sites(source_of(module.text)) for module in {target.module for target in suspects}}
     places = {target: modules[target.module][target.function] for target in suspects}
     versions: dict[Target, Statement] = {}
     rest = []

@@ -34,9 +34,10 @@ def find_suspects(
     failing = _sample(failing, _MOST_FAILING)
     passing = _sample([test for test, result in results.items() if result.status == "passed"], _MOST_PASSING)
     lines = runner.lines_reached(texts, [*failing, *passing])
+    reached = {file for places in lines.values() for file, _ in places}
     function_at = {
         (target.module.file, line + 1): target
-        for target, site in targets_in(modules).items()
+        for target, site in targets_in([module for module in modules if module.file in reached]).items()
         if not is_empty(site.function)
         for line in range(first_line(site.function), last_line(site.function) + 1)
     }

@@ -8,7 +8,7 @@ from functools import partial
 from codecot.parsing.syntax import parse
 from codecot.sandbox import Limits, Sandbox, ScriptRun
 from codecot.usercode.changes import Changes, Texts
-from codecot.usercode.project import imported_words, neighbours
+from codecot.usercode.project import as_modules, imported_words, neighbours
 from codecot.usercode.rewrite.conventions import with_plain_line_ends
 from codecot.usercode.user_module import UserModule
 
@@ -43,9 +43,8 @@ def _runs(sandbox: Sandbox, changes: Changes) -> Iterator[tuple[str, Callable[[T
     for module in changes.changed or changes.modules[:1]:
         yield str(module.path), partial(_run_as_main, sandbox, module), True
     names = {module.name.rpartition(".")[2] for module in changes.changed}
-    others = [*changes.modules, *neighbours(changes.modules)] if names else []
-    importers = [module for module in others if names & imported_words(module.text) or module in changes.changed]
-    for module in importers[:_MOST_IMPORTERS]:
+    others = [each for each in neighbours(changes.modules) if names & imported_words(each.text)] if names else []
+    for module in [*changes.modules, *as_modules(others[:_MOST_IMPORTERS])] if names else ():
         if module.path.name != "__main__.py" and ("." in module.name or module not in changes.changed):
             yield f"import {module.name}", partial(_import, sandbox, module), False
 

@@ -11,7 +11,7 @@ from codecot.solution import Attempt, Solution
 from codecot.usercode.changes import Changes
 from codecot.usercode.context import Project
 from codecot.usercode.functions import Target
-from codecot.usercode.project import imported_words
+from codecot.usercode.project import as_modules, imported_words
 from codecot.usercode.solve.blame import excused
 from codecot.usercode.solve.environment import StubEnvironment
 from codecot.usercode.solve.report import Finding, SolveReport
@@ -49,7 +49,7 @@ class Solver:
         self._variant, self._model, self._project, self._stubs = variant, model, project, stubs
         self._always_generates = always_generates
         imported = {word for module in project.modules for word in imported_words(module.text)}
-        nearby = [module for module in project.neighbours if module.name.rpartition(".")[2] in imported]
+        nearby = as_modules(neighbour for neighbour in project.neighbours if neighbour.short_name in imported)
         others = [stub for stub in find_stubs([*project.modules, *nearby]) if stub not in stubs]
         self._runs = StubTests(runner, others)
 

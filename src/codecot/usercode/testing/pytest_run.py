@@ -64,6 +64,7 @@ class Pytest:
     sandbox: Sandbox
     modules: Sequence[UserModule]
     seconds: float  # for each test
+    sources: dict[str, str] = field(default_factory=dict)  # of the tests, by name; reading them once is enough
 
     def run(self, suite: Suite, texts: Texts, traced: Collection[str] | None = None) -> Session:
         """With `traced`, only those tests run, and the session has the lines that each of them reached."""
@@ -82,7 +83,7 @@ class Pytest:
             call = f"main({job | {'done': list(session.results)}!r})"
             with self._progress():
                 run = self.sandbox.run_script(f"{script}\n{call}\n", limits=_SESSION_LIMITS, replaced=sources)
-            _read(run.output, session)
+            _read(run.output, session, self.sources)
             waiting = [name for name in session.tests if name not in session.results]
             # One test ended the process. The others get a new one.
             for name in waiting if restarts == _MOST_RESTARTS else waiting[:1]:
@@ -107,6 +108,7 @@ class Pytest:
             "sources": {str(file): text for file, text in sources.items()},
             "watched": [str(module.file) for module in self.modules],
             "unsaved": {module.name: str(module.file) for module in self.modules if not module.import_roots},
+            "described": list(self.sources),
             "mark": _MARK,
             "seconds": self.seconds,
         }
@@ -128,13 +130,13 @@ class Pytest:
             ended.set()
 
 
-def _read(output: str, session: Session) -> None:
+def _read(output: str, session: Session, sources: dict[str, str]) -> None:
     for line in output.split("\n")[:-1]:  # the last may have been cut short
         if line.startswith(_MARK):
             kind, name, fields = json.loads(line.removeprefix(_MARK))
             if kind == "found":
                 file = Path(fields["file"]) if fields["file"] else None
-                session.tests[name] = UserTest(name, fields["source"], file=file)
+                session.tests[name] = UserTest(name, sources.setdefault(name, fields["source"]), file=file)
             elif kind == "lines":
                 session.lines.setdefault(name, set()).update(_places(fields["lines"]))
             elif kind == "exit":

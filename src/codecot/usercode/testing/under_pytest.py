@@ -159,9 +159,12 @@ class _Reporter:
 
     def pytest_collection_finish(self, session: Any) -> None:
         self.say_lines("")
+        described = set(self._job["described"])
         for item in session.items:
             file = None if isinstance(item, pytest.DoctestItem) else _real(str(item.path))
-            self.say("found", self._name_of(item), source=_source(item), file=file)
+            name = self._name_of(item)
+            self.say("found", name, source="" if name in described else _source(item), file=file)
+            item._repr_failure_py = lambda *_, **__: ""  # nobody reads pytest's own account, and it is slow
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
@@ -209,9 +212,7 @@ class _Reporter:
         }
 
     def _name_of(self, node: Any) -> str:
-        path = Path(_real(str(node.path)))
-        file = relpath(path, _WORK if _WORK in path.parents else self._job["root"]).replace(os.sep, "/")
-        return file + "".join(node.nodeid.partition("::")[1:])
+        return _file_name(str(node.path), self._job["root"]) + "".join(node.nodeid.partition("::")[1:])
 
 
 class _Awaiter:
@@ -223,6 +224,11 @@ class _Awaiter:
         wanted = inspect.signature(pyfuncitem.obj).parameters
         asyncio.run(pyfuncitem.obj(**{name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}))
         return True
+
+
+@functools.cache
+def _file_name(path: str, root: str) -> str:
+    return relpath(_real(path), _WORK if _WORK in Path(_real(path)).parents else root).replace(os.sep, "/")
 
 
 def _unwrapped(error: Any) -> tuple[BaseException, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from codecot.errors import InputError
 from codecot.parsing.syntax import Definition, Function, global_names
 from codecot.parsing.testcode.checks import is_check
-from codecot.usercode.project import import_roots, imported_words, is_too_wide
+from codecot.usercode.project import first_outside_package, import_roots, imported_words, is_too_wide
 from codecot.usercode.source import Source, is_main_guard, members
 from codecot.usercode.user_module import UserModule
 
@@ -75,17 +75,13 @@ def read_suite(named: Sequence[str], modules: Sequence[UserModule]) -> Suite:
         suite.import_roots += [each for each in above if (each / "conftest.py").is_file()]
         if path.is_dir() or path.suffix in (".rst", ".md"):
             suite.arguments.append(f"{path.resolve()}{node}")
-            suite.import_roots += [next(each for each in (folder, *folder.parents) if not _is_package(each))]
+            suite.import_roots += [first_outside_package(folder)]
         else:
             _add_file(suite, UserModule.read(path), node, modules)
     suite.import_roots = list(dict.fromkeys(suite.import_roots))
     if suite.arguments:
         suite.root, suite.settings = _root_and_settings(suite)
     return suite
-
-
-def _is_package(folder: Path) -> bool:
-    return (folder / "__init__.py").is_file() and folder != folder.parent
 
 
 def _root_and_settings(suite: Suite) -> tuple[Path, Path | None]:
