@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import os
 import re
 import sys
@@ -83,8 +82,12 @@ class CheckJob(Job):
         report.add(status, message)
 
     def _judge(self, program: str, test: Test) -> None:
-        with contextlib.nullcontext() if self._form == "check" else unittest_unchanged():
-            if self._form == "appended":
-                _run_appended(program, test)
+        entry_point = self.request["entry_point"]
+        if self._form == "check":
+            Referee(test).judge(program, entry_point, is_script=False)
+            return
+        with unittest_unchanged():
+            if self._form == "script":
+                Referee(test).judge(program, entry_point, is_script=True)
             else:
-                Referee(test).judge(program, self.request["entry_point"], is_script=self._form == "script")
+                _run_appended(program, test)
