@@ -147,6 +147,7 @@ def test_a_table_says_which_way_its_tests_were_written(ablate, scripted, out):
 def test_models_are_paired_against_each_other(ablate, scripted, out):
     server = scripted(lambda asked: right_if(asked, asked.body["model"] == "other"), models=("scripted", "other"))
     text = ablate("--grid", "steps=0,1", *server.flags, "--model", "openai/other", "--price", "1,2")
+    assert "Nothing beat vanilla, other, which passed" in text and "openai/other: vanilla 6/6" in text
     assert "to openai/other, the change is +100.0 points, which is beyond noise (p = 0.031)" in text
     pairs = json.loads((out / "grid-steps.json").read_bytes())["model_comparisons"]
     assert [(pair["cell"], pair["to"], len(pair["fixed"])) for pair in pairs] == [

@@ -14,7 +14,7 @@ from codecot.reporting.tables import NOTHING, p_value
 from codecot.studies.answer import Answer, answer_cost, baseline_of, find_answer, ran_examples
 from codecot.studies.breakdowns import by_difficulty
 from codecot.studies.experiments import Experiment
-from codecot.studies.names import NamedRun, pool_seeds, study_runs
+from codecot.studies.names import NamedRun, pool_seeds, short_model_name, study_runs
 from codecot.studies.results import Run
 from codecot.studies.statistics import interval
 from codecot.studies.study import Study
@@ -107,7 +107,8 @@ def _marked(named: NamedRun) -> str:
 
 
 def _without_model(named: NamedRun) -> str:
-    return named.name.replace(f", {named.run.settings.model.name}", "", 1)
+    model = named.run.settings.model.name
+    return ", ".join(part for part in named.name.split(", ") if part not in (model, short_model_name(model)))
 
 
 def _fitted(names: Sequence[str], header: list[str], rows: Sequence[dict[str, str]], title: str) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """The figures of Huang et al., "CodeCoT and Beyond" (2023), in percent. They are quoted, never measured here."""
 
 from codecot.studies.experiments import INLINE, Experiment
+from codecot.studies.names import short_model_name
 from codecot.studies.study import StudyPlan
 
 SOURCE = 'Huang et al., "CodeCoT and Beyond: Learning to Program and Test like a Developer" (2023)'
@@ -50,7 +51,7 @@ def has_the_papers_tasks(plan: StudyPlan) -> bool:
 
 def is_comparable(plan: StudyPlan, published_model: str) -> bool:
     """Whether the study ran that very model on the paper's tasks."""
-    names = (model.name.partition("@")[0].rpartition("/")[2].lower() for model in plan.models)
+    names = (short_model_name(model.name).lower() for model in plan.models)
     return has_the_papers_tasks(plan) and published_model.lower() in names
 
 

@@ -42,7 +42,10 @@ def name_runs(runs: Sequence[Run], labels: Sequence[Sequence[str]] = ()) -> list
     `labels` gives each run's other names, such as its folder. The first one tells runs with equal settings apart.
     """
     labels = labels or [()] * len(runs)
-    details = [_details(run.settings) for run in runs]
+    models = {run.settings.model.name: short_model_name(run.settings.model.name) for run in runs}
+    if len(set(models.values())) < len(models):
+        models = {name: name for name in models}
+    details = [[models[run.settings.model.name], *_details(run.settings)] for run in runs]
     varying = [index for index, column in enumerate(zip(*details, strict=True)) if len(set(column)) > 1]
     names = [
         ", ".join(filter(None, [run.settings.cog or recipe_name(run.settings.recipe), *(own[n] for n in varying)]))
@@ -68,6 +71,11 @@ def study_runs(study: Study, experiments: Sequence[Experiment] | None = None) ->
             parts += [experiment.name] * (len(study.plan.experiments) > 1)
             labels.setdefault(folder, []).append(", ".join([*parts, experiment.label_of(cell)]))
     return name_runs(list(runs.values()), list(labels.values()))
+
+
+def short_model_name(name: str) -> str:
+    """The model's own name, without its provider, owner or server."""
+    return name.partition("@")[0].rpartition("/")[2]
 
 
 def workflow_label(workflow: WorkflowFile) -> str:
@@ -100,7 +108,6 @@ def _changes(preset: dict[str, Any], knobs: dict[str, Any]) -> list[str]:
 
 def _details(settings: RunSettings) -> list[str]:
     return [
-        settings.model.name,
         workflow_label(settings.workflow) if settings.workflow else "",
         "tuned prompts" if settings.prompts and not settings.cog else "",
         f"{settings.samples} samples" if settings.samples > 1 else "",
