@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codecot.cli.model_options import default_workers
 from codecot.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,5 +41,5 @@ def cluster(address: str | None) -> Iterator["DaskExecutor | None"]:
 
 def tasks_at_once(model: "Model", executor: "DaskExecutor | None") -> int:
     """The default of --workers: enough to fill the cluster while half of the tasks wait for the model."""
-    alone = default_workers(model)
+    alone = model.default_workers
     return alone if executor is None or alone == 1 else max(alone, 2 * executor.slots)

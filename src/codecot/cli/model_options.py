@@ -83,8 +83,3 @@ Workers = Annotated[
         "Tasks", "Requests in flight at once. By default 8, and 1 on the local model.", envvar="CODECOT_WORKERS", min=1
     ),
 ]
-
-
-def default_workers(model: "Model") -> int:
-    """The local engine gives all its cores to one request, so more would only queue."""
-    return 1 if model.is_local and not model.is_replay else 8

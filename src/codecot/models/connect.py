@@ -1,5 +1,6 @@
 """Turns a user's settings into a `Model`."""
 
+import dataclasses
 import functools
 import json
 import logging
@@ -107,6 +108,8 @@ def connect(
         raise InputError(f"--budget cannot be {budget}. Give dollars, such as 2.50.")
     strong = endpoint(strong_model, strong_price, "--strong-") if strong_model else None
     first = endpoint(model, price, "--", strong.source if strong else None)
+    if first.source.is_local and not first.price and strong and strong.price:
+        first = dataclasses.replace(first, price=Price(0, 0))  # or the two together would have no cost in dollars
     if budget is not None and not (export or first.price or (strong and strong.price)):
         log.info("The local model is free, so --budget does not bind.")
     settings: dict[str, Any] = {

@@ -75,6 +75,11 @@ class Model(DspyLM):
         return isinstance(self._endpoint.client, Replay)
 
     @property
+    def default_workers(self) -> int:
+        """The local engine gives all its cores to one request, and loses its prompt cache when several interleave."""
+        return 1 if self.is_local and not self.is_replay else 8
+
+    @property
     def strong(self) -> Self | None:
         """The second, dearer model, on the same store and budget and through the same view."""
         if self._strong is None:

@@ -75,7 +75,7 @@ def evaluate(
     model = model_for(program.connected_model() or next(own, None) or connect())
 
     variant = _as_variant(program)
-    runner = Runner(model, loaded, workers or (1 if model.is_local else 8), workflow=variant.workflow)
+    runner = Runner(model, loaded, workers or model.default_workers, workflow=variant.workflow)
     settings = runner.settings(variant, problems, samples, seed=seed)
     settings = settings.model_copy(update={"left_out": loaded.left_out_of(split, limit)})
     folder = Path(out).expanduser() if out else None

@@ -131,9 +131,7 @@ class _Guesser:
 
     def guess(self, model: Model, request: Request) -> Reply:
         key = request.key(model.source.identity)
-        cost = self._guess_cost(request)
-        # Beside a paid model, a local one adds nothing to the bill.
-        self.guessed[key] = cost if model.is_local and model.strong else priced(cost, model.price)
+        self.guessed[key] = priced(self._guess_cost(request), model.price)
         text = f"{_GUESS} {key}"
         # A user's predictor wants its fields, as DSPy's adapter marked them in the instructions.
         marks = dict.fromkeys(_FIELD.findall(request.messages[0].content))

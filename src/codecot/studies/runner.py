@@ -18,6 +18,7 @@ from codecot.pipeline.environment import Environment
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, Variant, Workflow
 from codecot.recipe import Prompts, Recipe
+from codecot.studies.names import first_few
 from codecot.studies.results import Run, RunSettings, TaskResult, Unanswered, WorkflowFile
 
 log = logging.getLogger(__name__)
@@ -185,5 +186,4 @@ def require_complete(run: Run) -> None:
 
 
 def _some(task_ids: list[str]) -> str:
-    names = sorted(set(task_ids), key=lambda name: (len(name), name))
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return first_few(sorted(set(task_ids), key=lambda name: (len(name), name)), 3)
