@@ -218,7 +218,7 @@ def _published_before(day: datetime.date, problems: Sequence[Problem], name: str
     dates = {problem.task.task_id: problem.date for problem in problems if problem.date}
     if undated := [problem.task.task_id for problem in problems if not problem.date]:
         raise InputError(
-            f'--since needs a "contest_date" such as 2024-08-01 on every task, and {undated[0]} of {name} has none.'
+            f'--since needs a "contest_date" on every task, and {undated[0]} of {name} has none in the form 2024-08-01.'
         )
     if max(dates.values()) < day:
         raise InputError(f"No task of {name} is from {day} or later; the newest is from {max(dates.values())}.")

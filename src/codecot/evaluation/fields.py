@@ -59,11 +59,11 @@ def id_text(task_id: object) -> str:
 
 def lines_field(row: Row, name: str) -> list[str]:
     """A list of source lines, which some exports have flattened to its JSON or its repr."""
-    value = row.get(name) or []
-    if isinstance(value, str):
+    value: object = row.get(name) or []
+    if isinstance(text := value, str):
         for decode in (json.loads, _strings_in_repr):
             try:
-                value = decode(value)
+                value = decode(text)
                 break
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue

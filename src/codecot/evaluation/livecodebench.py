@@ -74,7 +74,9 @@ def livecodebench_problem(row: Row) -> Problem:
     statement = text_field(row, "question_content").replace("\r\n", "\n").replace("\r", "\n").strip()
     public = read_cases(row.get("public_test_cases") or [], "public_test_cases")
     private = row.get("private_test_cases") or ""
-    cases = ContestCases.store(public, private if isinstance(private, str) else json.dumps(private, default=repr))
+    cases = ContestCases.store(
+        public, private.strip() if isinstance(private, str) else json.dumps(private, default=repr)
+    )
     if not public and not any(True for _ in cases):
         raise InputError("the problem has no test cases, so any answer would pass.")
 
@@ -98,7 +100,7 @@ def livecodebench_problem(row: Row) -> Problem:
 def published_on(row: Row) -> datetime.date | None:
     """The row's `contest_date`, which is text in JSON and may be a time stamp in Parquet."""
     try:
-        return datetime.datetime.fromisoformat(str(row.get("contest_date")).strip()).date()
+        return datetime.datetime.fromisoformat(str(row.get("contest_date")).strip().replace("/", "-")).date()
     except ValueError:  # only --since needs it, and says so
         return None
 
@@ -130,7 +132,7 @@ def _method_test(method: str, case: ContestCase) -> str:
 
 def _stub(starter_code: str) -> str:
     """The starter code ends in a bare signature, which a docstring makes valid Python."""
-    starter = starter_code.replace("\r\n", "\n").rstrip() + "\n"
+    starter = starter_code.replace("\r\n", "\n").strip() + "\n"
     for stub in (f'{starter}        """Solves the problem above."""\n', starter):
         if parse(stub):
             return stub

@@ -97,7 +97,8 @@ def run_unittest(classes: list[Any]) -> None:
             errors.append(error[1])
             self.stop()
 
-        addFailure = addError
+        def addFailure(self, test: object, error: Any) -> None:
+            self.addError(test, error)
 
         def addSubTest(self, test: object, subtest: object, error: Any) -> None:
             if error:
