@@ -142,6 +142,17 @@ def test_a_bug_that_stops_the_import_is_mended(fix):
     assert done.code == 0 and "NameError" in done.asked[0].question and "Also passing: 3" in done.err
 
 
+def test_a_bug_in_what_the_import_computes_is_mended_and_a_missing_library_is_no_bug(fix):
+    save("src/shop/prices.py", PRICES + "\n\nON_A_POUND = tax(100)\n")
+    tests = (
+        "import pytest, uuid\nfrom shop.prices import ON_A_POUND\n@pytest.mark.parametrize('_', [uuid.uuid4().hex])\n"
+    )
+    save("tests/test_cart.py", tests + "def test_it(_): assert ON_A_POUND == 20\n")
+    save("tests/test_other.py", "import no_such_library\n")
+    done = fix(RIGHT)
+    assert (done.code, len(done.asked)) == (3, 1) and "Not used: tests/test_other.py" in done.err
+
+
 def test_an_endless_loop_is_mended(fix):
     save("src/shop/prices.py", PRICES.replace("    return", "    while cents:\n        pass\n    return"))
     done = fix(RIGHT, "--test-timeout", 0.5)

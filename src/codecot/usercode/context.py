@@ -178,7 +178,7 @@ class Excerpt:
         if self.show(part, min(detail, Detail.SUMMARY)) and detail > Detail.SIGNATURE:
             members = [member for member in part.members if member.names and not _is_overload(member)]
             self.show_all([member for member in members if "__init__" in member.names], Detail.CODE)
-            self.show_all(members, Detail.SIGNATURE if detail == Detail.SUMMARY else Detail.CODE)
+            self.show_all(members, Detail.SIGNATURE)
 
     def definitions(self, names: set[str], files: Iterable[File] | None = None) -> list[Part]:
         """The top-level parts that define any of `names`."""
@@ -227,6 +227,7 @@ def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fil
     own, words = part.file, words_of(part.text) - part.names
     elsewhere = [file for file in excerpt.files.values() if file is not own]
     imported = {name for each in own.parts if each.is_import for name in each.names}
+    defined = {name for each in own.parts for name in each.names}
     words |= {word for owner in _owners(part) for word in last_names(getattr(owner.node, "bases", []))}
     # Another stub has nothing to offer yet, and tempts the model to write that too.
     rest = [p for p in own.parts if p is not part.top and (p.names & words or not _is_stub(p))]
@@ -242,7 +243,9 @@ def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fil
     named = [member for member in siblings if member.names & words]
     named += [member for base in bases for member in base.members if member.names & (words | part.names)]
     named += [each for each in rest if each.names & words and each not in bases]
-    named += [each for each in excerpt.definitions(words & (imported | part.uses), elsewhere) if each not in bases]
+    named += [
+        each for each in excerpt.definitions(words & (imported | part.uses - defined), elsewhere) if each not in bases
+    ]
     excerpt.show_all(named, Detail.SUMMARY, share=0.3)
     excerpt.show_all(bases, Detail.SUMMARY, share=0.3)
 
@@ -252,7 +255,9 @@ def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fil
 
     # What the file defines or imports and then never uses is most likely there for the missing code.
     used = {name for each in own.parts if not each.is_import for name in each.uses}
-    unused = [each for each in rest if each.names - used and any(name.startswith("_") for name in each.names)]
+    exported = [words_of(each.text) for each in own.parts if "__all__" in each.names]
+    internal = defined - exported[0] if exported else {name for name in defined if name.startswith("_")}
+    unused = [each for each in rest if each.names & internal - used and not each.is_import]
     unused += excerpt.definitions(imported - used, elsewhere)
     excerpt.show_all([each for each in rest if not _is_overload(each)], Detail.SIGNATURE, share=0.6)
     excerpt.show_all([*unused, *excerpt.definitions(test_words - part.top.names)], Detail.SUMMARY, share=0.4)
@@ -261,6 +266,7 @@ def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fil
 
     excerpt.show_all([*unused, *siblings], Detail.CODE, share=0.7)
     excerpt.show_all([part.top, *named, *unused, *bases], Detail.WHOLE)
+    excerpt.show_all([each for each in rest if not each.members], Detail.SUMMARY)
     excerpt.show_all(rest, Detail.SUMMARY, Detail.WHOLE)
 
 

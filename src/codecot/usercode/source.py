@@ -22,10 +22,10 @@ class Source:
         self.lines: list[str] = _LINE.findall(text)
         self.line_starts = [0, *itertools.accumulate(map(len, self.lines))]
 
-    def start(self, node: ast.stmt) -> int:
+    def start(self, node: ast.stmt | ast.expr) -> int:
         return self._offset(node.lineno, node.col_offset)
 
-    def end(self, node: ast.stmt) -> int:
+    def end(self, node: ast.stmt | ast.expr) -> int:
         return self._offset(last_line(node) + 1, node.end_col_offset or 0)
 
     def line_end(self, node: ast.stmt) -> int:
@@ -52,7 +52,7 @@ def source_of(text: str) -> Source:
     return Source(text)
 
 
-def last_line(node: ast.stmt) -> int:
+def last_line(node: ast.stmt | ast.expr) -> int:
     """Counted from 0."""
     return (node.end_lineno or node.lineno) - 1
 

@@ -106,7 +106,7 @@ class Report:
         if self.check:
             lines.append(f"Check: {'passed' if self.check.passed else 'failed'}.")
             lines += [] if self.check.passed else [textwrap.indent(self.check.ending(2000), "  | ")]
-        verdict = "still failing" if self.status == "failing" else self.status
+        verdict: str = "still failing" if self.status == "failing" else self.status
         if self.status == "untested" and self.unused:
             lines.append('To run the tests that were not used, outside the sandbox, add --check "pytest".')
             start = "passed, but" if self.own_status == "passed" else "untested, and"

@@ -10,7 +10,7 @@ from codecot.usercode.changes import Texts
 from codecot.usercode.context import words_of
 from codecot.usercode.functions import Target, is_empty, targets_in
 from codecot.usercode.source import last_line
-from codecot.usercode.testing.pytest_run import Place
+from codecot.usercode.testing.pytest_run import WHOLE_RUN, Place, UserResult
 from codecot.usercode.testing.runner import Results, TestRunner
 from codecot.usercode.testing.user_tests import UserTest
 from codecot.usercode.user_module import UserModule
@@ -59,7 +59,16 @@ def find_suspects(
         scores[function_at[place]] = max(scores[function_at[place]], _FOR_IMPORT)
 
     in_order = [target for target in dict.fromkeys(function_at.values()) if target in scores]
-    return sorted(in_order, key=lambda target: -round(scores[target], 9)), [test for test in failing if not lines[test]]
+    unrelated = [test for test in failing if not _reaches_code(test, results[test], lines[test])]
+    if len(unrelated) == len(failing) and lines[None]:  # they may test what a function made during the import
+        unrelated = [test for test in unrelated if test.is_group]
+    return sorted(in_order, key=lambda target: -round(scores[target], 9)), unrelated
+
+
+def _reaches_code(test: UserTest, result: UserResult, lines: set[Place]) -> bool:
+    """A file that cannot be collected has only the imports' lines, so its error must come from the modules too."""
+    is_from_modules = bool(result.places) or test.name == WHOLE_RUN
+    return bool(lines) and (not test.is_group or (is_from_modules and "ModuleNotFoundError" not in result.message))
 
 
 def _sample(items: Sequence[_Item], most: int) -> list[_Item]:

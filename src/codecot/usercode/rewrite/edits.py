@@ -39,7 +39,8 @@ def apply_edits(reply: str, files: Mapping[str, str], shown: Mapping[str, Collec
 
 
 def _read(reply: str, names: Collection[str]) -> Iterator[Replacement]:
-    file, block = None, None
+    file: str | None = None
+    block: list[str] | None = None
     for line in reply.split("\n"):
         if block is None and _OPENING.fullmatch(line):
             block = []

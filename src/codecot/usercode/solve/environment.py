@@ -75,10 +75,9 @@ def prompt_for(excerpt: Excerpt, stub: Target, tests: Sequence[UserTest]) -> tup
     shown: dict[str, str] = {}
     room = excerpt.room // 4
     for test in sorted(tests, key=lambda test: (name not in words_of(test.shown), len(test.shown))):
-        function = test.name.partition("[")[0]
         tree = parse(test.shown) if len(shown) < _MOST_TESTS_SHOWN and len(test.shown) <= room else None
-        if tree and tree.body and function not in shown:
-            shown[function], room = test.shown, room - len(test.shown)
+        if tree and tree.body and test.function not in shown:
+            shown[test.function], room = test.shown, room - len(test.shown)
     quoted = "\n\n".join(shown.values())
     excerpt.room -= len(quoted)
     show_surroundings(excerpt, part, words_of(quoted))

@@ -53,10 +53,12 @@ class TestRunner(contextlib.ExitStack):
         session = self._session(texts)
         self._known |= dict.fromkeys(session.tests.values())
         groups = [test for test in session.tests.values() if test.is_group]
+        functions = {test.function for test in session.tests.values()}
         results = {}
         for test in self._known:
             result = session.results.get(test.name)
-            if result is None and not test.is_group:
+            # A test's parameters, which are part of its name, may differ from run to run.
+            if result is None and not test.is_group and test.function not in functions:
                 causes = (session.results[group.name] for group in groups if is_within(test, group))
                 result = next(causes, UserResult("error", "pytest no longer finds this test."))
             if result and result.excuse == "blocked" and self.at_first.get(test, result).status == "passed":
@@ -127,10 +129,12 @@ def is_within(test: UserTest, group: UserTest) -> bool:
 
 
 def result_of(test: UserTest, results: Results) -> UserResult:
-    """A group that can now be collected has the first failure among its tests."""
+    """A group that can now be collected, or a test that now has other parameters, has the first failure among those."""
     if test in results:
         return results[test]
-    failures = (result for member, result in results.items() if result.fails and is_within(member, test))
+    failures = (
+        r for other, r in results.items() if r.fails and (is_within(other, test) or other.function == test.function)
+    )
     return next(failures, UserResult("passed"))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from codecot.errors import InputError
 from codecot.parsing.syntax import Definition, Function, global_names
 from codecot.parsing.testcode.checks import is_check
+from codecot.storage.text import read_text
 from codecot.usercode.project import first_outside_package, import_roots, imported_words, is_too_wide
 from codecot.usercode.source import Source, is_main_guard, members
 from codecot.usercode.user_module import UserModule
@@ -18,10 +19,10 @@ from codecot.usercode.user_module import UserModule
 _RUNS_TESTS = re.compile(r"(sys\.exit\(|raise SystemExit\()?((unittest|pytest)\.main\(.*|test\w*\(\))")
 # In pytest's own order, each with the section that it must have to count.
 _SETTINGS_FILES = {
-    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), rb""),
-    "pyproject.toml": rb"^\s*(\[\s*tool\.pytest\b|(tool\.)?pytest\.ini_options)",
-    "tox.ini": rb"^\[pytest\]",
-    "setup.cfg": rb"^\[tool:pytest\]",
+    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), r""),
+    "pyproject.toml": r"^\s*(\[\s*tool\.pytest\b|(tool\.)?pytest\.ini_options)",
+    "tox.ini": r"^\[pytest\]",
+    "setup.cfg": r"^\[tool:pytest\]",
 }
 
 
@@ -33,6 +34,11 @@ class UserTest:
     file: Path | None = field(default=None, compare=False)
     module: UserModule | None = None  # whose names the script sees
     is_group: bool = False  # it stands for tests that could not be collected
+
+    @property
+    def function(self) -> str:
+        """Its name without its parameters."""
+        return self.name.partition("[")[0]
 
 
 @dataclass
@@ -93,7 +99,7 @@ def _root_and_settings(suite: Suite) -> tuple[Path, Path | None]:
         file
         for folder in above
         for name, section in _SETTINGS_FILES.items()
-        if os.access(file := folder / name, os.R_OK) and re.search(section, file.read_bytes(), re.MULTILINE)
+        if os.access(file := folder / name, os.R_OK) and re.search(section, read_text(file, errors="replace"), re.M)
     )
     settings = next(found, None)
     marked = (folder for folder in above if any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")))
