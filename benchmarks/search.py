@@ -19,6 +19,7 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 from search_world import Asked, ScriptedModel, World, write_toy_dataset
 
@@ -28,6 +29,7 @@ from codecot.models.request import Reply
 from codecot.optimize.cogfile import read_cog
 from codecot.optimize.search.driver import search
 from codecot.optimize.search.settings import SearchSettings
+from codecot.pipeline import history
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.studies.runner import Runner, require_complete
 
@@ -58,6 +60,23 @@ class RunAlikeOnce(Executor):
     @functools.cache
     def _run(fn, *args):
         return fn(*args)
+
+
+@contextlib.contextmanager
+def calling_parts_once():
+    """Recipes repeat each other's calls, and DSPy's work on a call is most of what a scripted answer costs."""
+    outputs, call_part = {}, history.call_part
+
+    def once(program, name, inputs, model, sample=0, upcoming=()):
+        recipe = program.recipe
+        prompt = {"draft": (recipe.shots, recipe.cot), "refine": recipe.cot}.get(name)
+        key = name, prompt, *inputs.values(), sample
+        if key not in outputs:
+            outputs[key] = call_part(program, name, inputs, model, sample, upcoming)
+        return outputs[key]
+
+    with patch.object(history, "call_part", once), patch.object(history, "code_in", functools.cache(history.code_in)):
+        yield
 
 
 @dataclass
@@ -198,7 +217,7 @@ def main():
         print("|---" * 8 + "|")
     rows = []
     for seed in range(arguments.seed, arguments.seed + max(1, arguments.worlds)):
-        with tempfile.TemporaryDirectory() as folder, ScriptedModel(World(seed)) as server:
+        with tempfile.TemporaryDirectory() as folder, ScriptedModel(World(seed)) as server, calling_parts_once():
             bench = Bench(Path(folder), server, arguments.tasks, arguments.trials)
             rows.append(against_the_grid(bench, seed) if arguments.worlds else three_searches(bench))
     if arguments.worlds:
