@@ -182,13 +182,15 @@ def test_a_search_of_format_1_goes_on_in_its_own_space_with_the_files_of_its_tim
 
 def test_a_workflow_without_cognify_has_its_own_knobs_searched_and_its_cog_needs_it(project, cli, monkeypatch):
     shutil.copy(WORKFLOW, project.folder / "workflow.py")
+    (project.folder / "config.py").rename(project.folder / "tasks.py")
     project.model.answer = planned_answer
-    done = project.cognify("optimize", CODECOT_SEARCH="small", CODECOT_TASKS="2,0,2")
+    done = project.cognify("optimize", "-c", "tasks.py", CODECOT_SEARCH="small", CODECOT_TASKS="2,0,2")
     assert done.returncode == 0, done.stderr
     assert {trial["params"]["codecot_plan"] for trial in project.trials()} == {"none", "short", "long"}
     use = shlex.split(re.search("^Use it:  codecot (.*)", done.stdout, re.MULTILINE)[1])
     assert read_cog(project.folder / use[2]).recipe.own_knobs == {"plan": "long"}
-    assert "2 of 2 passed" in project.cognify("evaluate", "--select", Path(use[2]).stem, CODECOT_TASKS="2,0,2").stderr
+    flags = shlex.split(re.search("cognify evaluate workflow.py (.*)", done.stdout)[1])
+    assert "2 of 2 passed" in project.cognify("evaluate", *flags, CODECOT_TASKS="2,0,2").stderr
 
     monkeypatch.chdir(project.folder)
     flags = *project.model.flags, "--dataset", "toy.jsonl", "--limit", 2, "--json"
@@ -196,7 +198,9 @@ def test_a_workflow_without_cognify_has_its_own_knobs_searched_and_its_cog_needs
     assert "--workflow" in cli("run", "--cog", use[2], "--out", "other", *flags).err
 
     (project.folder / "workflow.py").write_bytes(WORKFLOW.read_bytes() + b"\n1 / 0\n")
-    assert re.search(r"workflow.py, line \d+: ZeroDivisionError", project.cognify("optimize", "-f").stderr)
+    assert re.search(
+        r"workflow.py, line \d+: ZeroDivisionError", project.cognify("optimize", "-f", "-c", "tasks.py").stderr
+    )
 
 
 def test_a_changed_compose_is_named_by_its_cog_and_the_stock_one_is_not(project, searched):

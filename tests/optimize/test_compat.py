@@ -62,3 +62,11 @@ def test_ctrl_c_while_cognify_imports_gives_no_traceback(command, tmp_path):
         assert process.stdout.readline() == "Loading workflow...\n"  # the first line of Cognify's package
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == ("Interrupted.\n", 130)
+
+
+def test_a_missing_config_file_is_named_with_its_fix(tmp_path):
+    (tmp_path / "mine.py").touch()
+    command = [sys.executable, "-m", "cognify", "optimize", "mine.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
+    assert done.returncode == 2
+    assert "-c with that of config.py" in done.stderr and "Traceback" not in done.stderr

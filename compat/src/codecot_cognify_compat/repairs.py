@@ -17,6 +17,7 @@ def _prepare_process():
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or LiteLLM and DSPy fetch a price list
     if _is_the_cognify_command():
         signal.signal(signal.SIGINT, _leave)
+        sys.excepthook = _explain_missing_file
 
 
 def _is_the_cognify_command():
@@ -29,6 +30,18 @@ def _leave(*_):
     """Ends the process at once. Inside an import, a library may swallow KeyboardInterrupt or report it as a crash."""
     os.write(2, b"Interrupted.\n")
     os._exit(130)
+
+
+def _explain_missing_file(kind, error, traceback):
+    """Cognify checks for its two files before it has run either, so no project's code can report this."""
+    if kind is not FileNotFoundError or not str(error).startswith(("Config file", "Workflow file")):
+        sys.__excepthook__(kind, error, traceback)
+        return
+    print(
+        f"Error: {error}. Give the workflow's path, and -c with that of config.py if it is elsewhere.", file=sys.stderr
+    )
+    print("`codecot init` writes both files.", file=sys.stderr)
+    sys.exit(2)
 
 
 def _leave_ctrl_c_alone(signals):

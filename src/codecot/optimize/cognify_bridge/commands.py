@@ -49,9 +49,11 @@ def create_search(full: Plan, log_folder: Path) -> Search:
     return Search(full, log_folder)
 
 
-def optimize(script_path: str, control_param: Search, resume: bool, force: bool, **_: Any) -> Any:
+def optimize(script_path: str, control_param: Search, resume: bool, force: bool, eval_path: str, **_: Any) -> Any:
     search, folder, model = control_param, control_param.folder, shared_model()
     workflow = workflow_in(script_path)
+    is_beside = Path(eval_path).resolve() == Path(script_path).with_name("config.py").resolve()
+    files = shlex.join([script_path] if is_beside else [script_path, "-c", eval_path])
     with folder.locked():
         continues = folder.has_trials and not force
         if continues and not resume:
@@ -80,12 +82,12 @@ def optimize(script_path: str, control_param: Search, resume: bool, force: bool,
                 )
             evaluator = Evaluator(None, val_set, None, evaluator_fn=scorer, n_parallel=search.evaluator_batch_size)
             _add_counts(search, [trial.score for trial, _ in front])
-            name_the_best(search, [trial for trial, _ in front], list(trials.values()), evaluator)
+            name_the_best(search, [trial for trial, _ in front], list(trials.values()), evaluator, files)
         except (CodeCoTError, KeyboardInterrupt):
             log.info(
                 "The search stopped early. Finished trials are kept, and the unfinished one is not scored. "
                 "Continue with: cognify optimize %s -r",
-                shlex.quote(script_path),
+                files,
             )
             raise
         finally:

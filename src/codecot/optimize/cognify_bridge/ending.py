@@ -1,7 +1,6 @@
 """Chooses the best recipe of a finished search, and says how to use it."""
 
 import logging
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,8 +35,13 @@ class _Row:
         return -sum(self.passed.values()), self.trial.price
 
 
-def name_the_best(search: Search, front: list[TrialLog], trials: Sequence[TrialLog], evaluator: Evaluator) -> None:
-    """Cognify looks at the train split alone. The best of its Pareto front also run on val, and both splits count."""
+def name_the_best(
+    search: Search, front: list[TrialLog], trials: Sequence[TrialLog], evaluator: Evaluator, arguments: str
+) -> None:
+    """Cognify looks at the train split alone. The best of its Pareto front also run on val, and both splits count.
+
+    `arguments` name the workflow and its config.py on Cognify's command line.
+    """
     tasks = {split: count for split in ("train", "val") if (count := len(search.problems(split)))}
     files = {trial.id: search.folder.cogs / f"Optimization_{number}.cog" for number, trial in enumerate(front, start=1)}
     rows = [
@@ -50,7 +54,6 @@ def name_the_best(search: Search, front: list[TrialLog], trials: Sequence[TrialL
         _run_on_val(row, search, evaluator)
     best = min((row for row in rows if row.file), key=_Row.rank)
     assert best.file
-    workflow = shlex.quote(str(search.workflow.name))
 
     lines = [
         "",
@@ -60,7 +63,7 @@ def name_the_best(search: Search, front: list[TrialLog], trials: Sequence[TrialL
         f"Best: {best.file}",
         f"  {best.recipe}",
         f"Use it:  {command_to_use(best.file, search.needed_workflow(best.recipe))}",
-        f"Or test it with Cognify:  cognify evaluate {workflow} --select {best.file.stem}",
+        f"Or test it with Cognify:  cognify evaluate {arguments} --select {best.file.stem}",
         "It was chosen on these tasks, so expect less on others.",
     ]
     if not any(best.passed.values()):

@@ -96,7 +96,7 @@ def _check_models(settings: SearchSettings) -> None:
 
 
 def _was_concluded(store: TrialStore, folder: SearchFolder) -> bool:
-    """Whether a winner was chosen from just these trials. That choice stands, whichever release made it."""
+    """Whether a winner was chosen from just these trials."""
     return (folder.found.result or {}).get("recipes_evaluated") == len(store.trials)
 
 
@@ -110,8 +110,7 @@ def _confirm(scorer: Scorer, store: TrialStore, folder: SearchFolder) -> list[Sc
             f"No recipe keeps to --max-cost {settings.max_cost:g}: the cheapest takes {cheapest} a task. "
             "Raise it, with another --out; stored replies cost nothing."
         )
-    is_settled = folder.found.version == 1 and _was_concluded(store, folder)
-    for trial in filter(store.confirmation, affordable) if is_settled else finalists(affordable, settings):
+    for trial in _earlier_finalists(affordable, store, folder) or finalists(affordable, settings):
         val = store.confirmation(trial)
         if val is None:
             log.info("Confirming on val: %s", trial.setup.recipe)
@@ -126,6 +125,15 @@ def _confirm(scorer: Scorer, store: TrialStore, folder: SearchFolder) -> list[Sc
     folder.note_replies(scorer.used.keys)
     confirmed = pooled(confirmed)
     return ranked([scores for scores in confirmed if settings.affords(scores.cost)] or confirmed or [*affordable])
+
+
+def _earlier_finalists(trials: list[Trial], store: TrialStore, folder: SearchFolder) -> list[Trial]:
+    """Format 1 picked them by other rules, and new ones would cost a finished search more requests."""
+    if folder.found.version > 1 or not _was_concluded(store, folder):
+        return []
+    rows = (folder.found.result or {}).get("finalists", [])
+    setups = {Setup(model=row["model"], recipe=row["recipe"]) for row in rows}
+    return [trial for trial in trials if trial.setup in setups]
 
 
 def _test(findings: Findings, scorer: Scorer, progress: Progress) -> None:

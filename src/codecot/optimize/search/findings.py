@@ -39,7 +39,7 @@ class Findings:
 
     @property
     def strategy(self) -> Scores | None:
-        """The named strategy that did best on train."""
+        """The named strategy that did best before the test."""
         return next((scores for scores in self.finalists if scores.setup in self.settings.strategies), None)
 
     def against(self, name: str) -> Comparison | None:

@@ -88,9 +88,9 @@ def _verdict(findings: Findings, facts: dict[str, Any]) -> Iterator[str]:
         if findings.strategy.setup == best:
             yield f"  The winner is the named strategy {name}."
         elif findings.test_runs["strategy"] == findings.test_runs["standard"]:
-            yield "  No other named strategy did better than standard on train."
+            yield "  No other named strategy did better than standard before the test."
         else:
-            yield from _beside(name, beside, ", the best named strategy on train")
+            yield from _beside(name, beside, ", the best named strategy on train and val")
 
 
 def _beside(name: str, test: Comparison, note: str = "") -> Iterator[str]:
