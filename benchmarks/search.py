@@ -1,6 +1,6 @@
 """`codecot optimize` beside Cognify, with and without the reply store, on a scripted model.
 
-python benchmarks/search.py                           the three searches, each as a command over HTTP
+python benchmarks/search.py                           both searches, each as a command over HTTP
 python benchmarks/search.py --worlds 10 --seed 100    ours alone on ten scripted models, against the whole grid
 python benchmarks/search.py --tasks 16 --trials 3     a smoke run
 """
@@ -37,14 +37,17 @@ ROOT = Path(__file__).parents[1]
 SPACE = codecot.FULL_SPACE.narrowed_by(
     "ensemble=1,3,5 guard=off examples=off tests=on inline_tests=off temperature=default"
 )
-WITHOUT_STORE = """
+# Counts what the program asks for. Without our store, as in plain Cognify, each of those is a request.
+COUNTING = """
+
+import atexit, pathlib
+
+asked, compose_uncounted = [], compose
+atexit.register(lambda: pathlib.Path("asked.txt").write_text(str(len(asked))))
+
 
 def compose(recipe, model):
-    import dataclasses
-
-    forgetful = model.copy()
-    forgetful._endpoint = dataclasses.replace(model._endpoint, store=None)
-    return CodeCoT(recipe, forgetful)
+    return compose_uncounted(recipe, model.through(lambda key, ask: asked.append(key) or ask()))
 """
 
 
@@ -123,14 +126,15 @@ class Bench:
         )
         return Outcome(found.requests, time.perf_counter() - start, found.winner.setup.recipe)
 
-    def cognify(self, with_store):
-        place = self._new_folder(f"cognify-{with_store}")
+    def cognify(self):
+        """Its outcome with the store, and its number of requests without one."""
+        place = self._new_folder("cognify")
         shutil.copy(ROOT / "config.py", place)
-        workflow = (ROOT / "workflow.py").read_text(encoding="utf-8") + ("" if with_store else WITHOUT_STORE)
-        (place / "workflow.py").write_text(workflow, encoding="utf-8")
+        (place / "workflow.py").write_bytes((ROOT / "workflow.py").read_bytes() + COUNTING.encode())
         requests, seconds, printed = self._timed(place, "cognify", "optimize", "workflow.py")
         best = next(line for line in printed.splitlines() if line.startswith("Best: "))
-        return Outcome(requests, seconds, read_cog(place / best.removeprefix("Best: ")).recipe)
+        winner = read_cog(place / best.removeprefix("Best: ")).recipe
+        return Outcome(requests, seconds, winner), int((place / "asked.txt").read_bytes())
 
     def held_out(self, recipe):
         """Test tasks passed. One five-step run holds the answer of every smaller number of steps."""
@@ -178,19 +182,16 @@ def _short(recipe):
     return " ".join(str(recipe).split()[:4])
 
 
-def three_searches(bench):
-    outcomes = {
-        "`codecot optimize`": bench.ours(),
-        "Cognify with the store": bench.cognify(with_store=True),
-        "Cognify without it": bench.cognify(with_store=False),
-    }
-    most, tasks = outcomes["Cognify without it"].requests, len(bench.test)
+def both_searches(bench):
+    (cognify, most), tasks = bench.cognify(), len(bench.test)
+    outcomes = {"`codecot optimize`": bench.ours(), "Cognify with the store": cognify}
     print("| Search (scripted model) | Requests | Share | Wall time | Winner | Held-out |\n|---|---|---|---|---|---|")
     for name, each in outcomes.items():
         print(
             f"| {name} | {each.requests:,} | {each.requests / most:.1%} | {each.seconds:.0f} s "
             f"| {_short(each.winner)} | {bench.held_out(each.winner)}/{tasks} |"
         )
+    print(f"| Cognify without it | {most:,} | 100.0% | | the same | |")
     print(f"\n`standard` passes {bench.held_out(STRATEGIES['standard'])}/{tasks}.")
 
 
@@ -219,7 +220,7 @@ def main():
     for seed in range(arguments.seed, arguments.seed + max(1, arguments.worlds)):
         with tempfile.TemporaryDirectory() as folder, ScriptedModel(World(seed)) as server, calling_parts_once():
             bench = Bench(Path(folder), server, arguments.tasks, arguments.trials)
-            rows.append(against_the_grid(bench, seed) if arguments.worlds else three_searches(bench))
+            rows.append(against_the_grid(bench, seed) if arguments.worlds else both_searches(bench))
     if arguments.worlds:
         short, requests = map(fmean, zip(*rows, strict=True))
         print(f"\nOn average the winner is {short:.1f} tasks short of the grid's best, after {requests:,.0f} requests.")
