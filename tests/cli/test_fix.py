@@ -136,6 +136,25 @@ def test_a_test_that_the_sandbox_cannot_run_needs_the_check(fix):
     assert (done.code, text_of("src/shop/prices.py")) == (1, PRICES) and "Check: failed.\n  | no" in done.err
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
+def test_neither_a_repr_nor_a_test_of_file_modes_is_taken_for_the_bug(fix):
+    save("src/shop/cart.py", CART + "\n    def __repr__(self):\n        return 'a cart'\n")
+    tests = """
+def test_shown(tmp_path):
+    (tmp_path / "a").touch()
+    cart = Cart([100])
+    assert cart.total() == 120
+def test_mode(tmp_path):
+    (tmp_path / "a").touch()
+    (tmp_path / "a").chmod(0o400)
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o400 + Cart([]).total()
+"""
+    save("tests/test_cart.py", f"from shop.cart import Cart\n{tests}")
+    done = fix(RIGHT)
+    assert (done.code, len(done.asked)) == (3, 1) and "Not used: tests/test_cart.py::test_mode" in done.err
+    assert "__repr__`" not in done.asked[0].question and "Now passing: 1 of 1" in done.err
+
+
 def test_a_bug_that_stops_the_import_is_mended(fix):
     save("src/shop/prices.py", PRICES.replace("RATE //", "RAET //") + "\n\nON_A_POUND = tax(100)\n")
     done = fix(RIGHT)

@@ -33,6 +33,9 @@ import pytest
 from _pytest.assertion import rewrite
 
 _STARTS_A_PROCESS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "os.exec"}
+_HAS_NO_EFFECT = {"os.chmod", "os.utime"}  # the sandbox reports success, and does nothing
+_COPIES_FILES = ("shutil", "tempfile", "_pytest", "importlib")
+_DESCRIBES_A_FAILURE = {"saferepr", "_call_reprcompare", "_format_assertmsg", "_failure", "_source"}
 _TICK = 0.1  # seconds
 # Tests may patch anything that the project uses, so what is needed later is taken now.
 _WORK = Path.cwd()
@@ -76,8 +79,10 @@ class _Tracer:
     def __init__(self, files: set[str]) -> None:
         self._files = files
         self._lines: set[tuple[str, int]] = set()
+        self._is_muted = False
 
     def start(self) -> None:
+        self._is_muted = False
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
 
@@ -86,8 +91,18 @@ class _Tracer:
         return [(_real(file), line) for file, line in list(lines) if line]
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        if self._is_muted:
+            return None
+        # Only failing tests have their values described, which would make every __repr__ the likeliest fault.
+        if frame.f_code.co_name in _DESCRIBES_A_FAILURE and _real(frame.f_code.co_filename) not in self._files:
+            self._is_muted = True
+            return self._until_return
         is_watched = frame.f_code.co_flags & inspect.CO_OPTIMIZED and _real(frame.f_code.co_filename) in self._files
         return self._on_line(frame, event, argument) if is_watched else None
+
+    def _until_return(self, frame: FrameType, event: str, _: object) -> Any:
+        self._is_muted = event != "return"
+        return self._until_return
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         self._lines.add((frame.f_code.co_filename, frame.f_lineno))
@@ -106,7 +121,7 @@ class _Reporter:
         self._name = ""
         self._error: BaseException | None = None
         self._result: dict[str, Any] = {}
-        self._started_a_process = False
+        self._met_the_sandbox = False
         sys.addaudithook(self._on_event)
         if self._tracer:
             self._tracer.start()
@@ -119,8 +134,8 @@ class _Reporter:
             self.say("lines", name, lines=self._tracer.take())
 
     def _on_event(self, event: str, _: object) -> None:
-        if event in _STARTS_A_PROCESS:
-            self._started_a_process = True
+        if event in _STARTS_A_PROCESS or (event in _HAS_NO_EFFECT and _is_deliberate(sys._getframe(1))):
+            self._met_the_sandbox = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """As an import hook, it finds a module that has no file yet."""
@@ -168,7 +183,7 @@ class _Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
-        self._name, self._result, self._started_a_process = self._name_of(item), {"status": "passed"}, False
+        self._name, self._result, self._met_the_sandbox = self._name_of(item), {"status": "passed"}, False
         if self._tracer:
             self._tracer.start()  # an error inside it, such as a time-out, has turned it off
         self._timer.start()
@@ -203,7 +218,7 @@ class _Reporter:
         # Where a time-out strikes is a matter of chance.
         for label, found in (("at", in_test[:1]), ("in", [] if message.startswith("Timeout") else places[-1:])):
             message += "".join(f"\n  {label}: {linecache.getline(*place).strip()[:200]}" for place in found)
-        is_blocked = self._started_a_process or _was_forbidden(error)
+        is_blocked = self._met_the_sandbox or _was_forbidden(error)
         return {
             "status": "failed" if isinstance(error, AssertionError) else "error",
             "message": _steady(message),
@@ -242,6 +257,13 @@ def _unwrapped(error: Any) -> tuple[BaseException, str]:
         return error, f"fixture {error.argname!r} not found" if hasattr(error, "argname") else str(error)
     except BaseException:  # its __str__ is the project's code
         return error, ""
+
+
+def _is_deliberate(frame: FrameType) -> bool:
+    """Whether the project itself sets a file's mode or time, and not a library as part of other work."""
+    modules = (outer.f_globals.get("__name__", "") for outer, _ in traceback.walk_stack(frame))
+    caller = next((name for name in modules if not name.startswith("pathlib")), "")
+    return frame.f_code.co_name != "touch" and not caller.startswith(_COPIES_FILES)
 
 
 def _was_forbidden(error: BaseException | None) -> bool:
