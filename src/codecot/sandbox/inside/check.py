@@ -14,7 +14,7 @@ from .clock import Clock
 from .describe import PROGRAM_FILE, explain, out_of_time
 from .honesty import PRIVATE_BUILTINS, DishonestValue
 from .job import Job, Launch
-from .loading import import_quietly, needs_unusual_packages, seed_randomness
+from .loading import compile_ahead, import_quietly, needs_unusual_packages, seed_randomness
 from .preloading import hide_packages
 from .referee import UNPARSABLE, Referee, Test
 from .report import Report
@@ -53,6 +53,8 @@ class CheckJob(Job):
                 self.imports.append("numpy.random")  # numpy loads it on first use, which is too late to seed it
         except UNPARSABLE as error:
             self._test = "The test does not compile. " + explain(error, "", request["test"])
+        if self._form != "appended":
+            compile_ahead(request["programs"])
 
     def supervise(self, program: str, launch: Launch) -> list[Any]:
         if isinstance(self._test, str):

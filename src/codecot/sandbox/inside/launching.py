@@ -94,7 +94,8 @@ class Launcher:
                 os.setpgid(0, 0)
             self._confinement.enter(job)
             sys.path[:0] = self._settings["import_paths"]
-            replace_sources(job.request.get("replaced", {}))
+            if job.request.get("replaced"):
+                replace_sources(job.request["replaced"])
         except Exception as error:
             self._report.add(str(error))
         else:

@@ -9,13 +9,15 @@ import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from random import seed
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from .describe import PROGRAM_FILE
 
 _STANDARD = getattr(sys, "stdlib_module_names", ())  # from Python 3.10
 _IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from[ \t]+(\w[\w.]*)[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_LONGEST_COMPILED_AHEAD = 4000  # characters; the server has no limits of time or memory
+_compiled: dict[str, CodeType] = {}
 
 
 def imported_names(source: str) -> list[str]:
@@ -49,8 +51,7 @@ def replace_sources(sources: dict[str, str]) -> None:
             return usual_code(self, fullname)
         return compile(source, self.path, "exec", dont_inherit=True)
 
-    if sources:
-        SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
 
 
 def needs_unusual_packages(*sources: str) -> bool:
@@ -66,11 +67,20 @@ def is_unusual_package(name: str) -> bool:
     return PathFinder.find_spec(name, folders) is not None
 
 
+def compile_ahead(programs: list[str]) -> None:
+    """In the server, where the compiler is paged in already. In a run it would cause a fifth of the page faults."""
+    _compiled.clear()
+    for source in programs:
+        if len(source) <= _LONGEST_COMPILED_AHEAD:
+            with contextlib.suppress(Exception):  # the run will meet the error again, and describe it
+                _compiled[source] = compile(source, PROGRAM_FILE, "exec", dont_inherit=True)
+
+
 class Program:
     """Also an import hook, so that a package which imports this module by name gets the program."""
 
     def __init__(self, source: str, name: str, has_neighbours: bool = False) -> None:
-        self._code = compile(source, PROGRAM_FILE, "exec", dont_inherit=True)
+        self._code = _compiled.get(source) or compile(source, PROGRAM_FILE, "exec", dont_inherit=True)
         self._name = name
         self._needs_import = name != "__main__" and (has_neighbours or "." in name)
         self._module: ModuleType | None = None
