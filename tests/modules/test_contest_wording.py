@@ -12,6 +12,7 @@ from codecot.pipeline.version import Version
 from codecot.sandbox import shared_sandbox
 from codecot.solution import Case
 
+STATEMENT = '"""Add."""\n'
 KINDS = pytest.mark.parametrize("entry_point", ["__main__", "Solution.add"])
 
 
@@ -22,7 +23,7 @@ def run(demo, field, tests):
 
 @KINDS
 def test_the_worked_examples_pass_their_own_tests(entry_point):
-    demos = worded_for(Draft(shots=4, inline_tests=True).predict, entry_point)["demos"]
+    demos = worded_for(Draft(shots=4, inline_tests=True).predict, STATEMENT, entry_point)["demos"]
     assert len(demos) == 4
     for demo in demos:
         assert find_entry_point(demo["prompt"]) == demo["function"]
@@ -33,7 +34,7 @@ def test_the_worked_examples_pass_their_own_tests(entry_point):
 
 @KINDS
 def test_the_worked_repair_shows_the_feedback_that_its_mistake_really_gets(entry_point):
-    (demo,) = worded_for(Refine().predict, entry_point)["demos"]
+    (demo,) = worded_for(Refine().predict, STATEMENT, entry_point)["demos"]
     test = demo["feedback"].split("\n")[1]
     version = Version(0, "draft", [], Code("", "", ""), run(demo, "code", [test]))
     assert feedback(version, [Case(source=test)]) == demo["feedback"]
@@ -50,3 +51,9 @@ def test_tuned_instructions_and_demos_are_still_sent(scripted, entry_point):
     (asked,) = model.asked
     assert asked.system.startswith("Be brief.\n") and "complete function" not in asked.system
     assert asked.shots == 2 and "a tuned answer" in asked.messages[4]["content"]
+
+
+@pytest.mark.parametrize(("name", "above"), [("Cart", STATEMENT), ("Solution", "")])
+def test_a_users_method_is_worded_as_a_function_is(name, above):
+    prompt = f"{above}class {name}:\n    def total(self): ...\n"
+    assert worded_for(Draft().predict, prompt, f"{name}.total") == {}

@@ -1,6 +1,8 @@
 """`--dry-run`: what a command would spend."""
 
+import contextlib
 import json
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,7 +21,8 @@ def print_estimate(work: Sequence[tuple["Runner", Sequence["RunSettings"]]], as_
     """`work` is each model's runner with the runs that it would make."""
     from codecot.studies.estimate import Estimate, estimate
 
-    models = [(runner.model, estimate(runner, runs)) for runner, runs in work]
+    with contextlib.redirect_stdout(sys.stderr):  # some of DSPy's modules print
+        models = [(runner.model, estimate(runner, runs)) for runner, runs in work]
     total = Estimate.total([each for _, each in models])
     if as_json:
         listed = [{"model": model.name, **each.as_json()} for model, each in models]

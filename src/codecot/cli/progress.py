@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ def task_progress(title: str, total: int, model: "Model") -> Iterator[Callable[[
             last_line = now
             log.info("%s: %d/%d, ETA %s; %s", title, done, total, left, tally())
 
-    with bar if console.is_terminal else contextlib.nullcontext():
+    # Some of DSPy's modules print, and standard output is for the result.
+    with bar if console.is_terminal else contextlib.nullcontext(), contextlib.redirect_stdout(sys.stderr):
         yield advance
     log.info("%s: %d/%d; %s", title, done, total, tally())

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dspy
+from dspy.utils.exceptions import AdapterParseError
 
 from codecot.exchange import Exchange
 from codecot.models.connect import model_for
-from codecot.models.dspy_lm import Asking, current_asking
+from codecot.models.dspy_lm import Asking, current_asking, current_failures
 from codecot.models.model import Model
 
 
@@ -54,11 +55,26 @@ def asking(
         yield exchanges
 
 
+@contextlib.contextmanager
+def noting_failures() -> Iterator[dict[str, Exception]]:
+    """Yields the errors of the block's requests, also those that a module catches.
+
+    A request that stayed unanswered is listed by its key, and a reply that the adapter could not read as "reply".
+    """
+    failures: dict[str, Exception] = {}
+    with dspy.context(codecot_failures=failures):
+        yield failures
+
+
 class _Recording:
     """Mixed into a DSPy adapter, so that it asks a plain `dspy.LM` through a `Model`."""
 
     def __call__(self, lm: dspy.BaseLM, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(model_for(lm), *args, **kwargs)  # type: ignore[misc]
+        try:
+            return super().__call__(model_for(lm), *args, **kwargs)  # type: ignore[misc]
+        except AdapterParseError as error:
+            current_failures()["reply"] = error
+            raise
 
     async def acall(self, lm: dspy.BaseLM, *args: Any, **kwargs: Any) -> Any:
         return await super().acall(model_for(lm), *args, **kwargs)  # type: ignore[misc]

@@ -38,6 +38,11 @@ def current_asking() -> Asking:
     return dspy.settings.get("codecot_asking") or Asking()
 
 
+def current_failures() -> dict[str, Exception]:
+    """What `calls.noting_failures` yields. Outside such a block, nothing that is written here is kept."""
+    return dspy.settings.get("codecot_failures", {})  # type: ignore[no-any-return]
+
+
 def as_prompt(messages: Sequence[Message]) -> dspy.adapters.Prompt:
     system = "\n\n".join(message.content for message in messages if message.role == "system")
     turns = [

@@ -11,7 +11,7 @@ from typing import Any, Self
 from codecot.exchange import Cost, Exchange
 from codecot.models.budget import Account
 from codecot.models.client import Client
-from codecot.models.dspy_lm import DspyLM
+from codecot.models.dspy_lm import DspyLM, current_failures
 from codecot.models.endpoint import Endpoint
 from codecot.models.errors import MissingReply
 from codecot.models.export import Replay
@@ -151,7 +151,14 @@ class Model(DspyLM):
         ask = functools.partial(self._exchange, key, request, purpose)
         for hook in self._hooks:
             ask = functools.partial(hook, key, ask)
-        return ask()
+        failures = current_failures()
+        try:
+            exchange = ask()
+        except Exception as error:
+            failures[key] = error
+            raise
+        failures.pop(key, None)
+        return exchange
 
     def _exchange(self, key: str, request: Request, purpose: str) -> Exchange:
         reply = self._reply(key, request)
@@ -201,6 +208,15 @@ class Model(DspyLM):
             account.job, account.jobs = job, jobs
         if state.get("is_strong") and self._strong:
             self._endpoint, self.model = self._strong, self._strong.source.name
+
+
+def placeholder_model() -> Model:
+    """A model, with a strong one, that answers nothing. A program that is only looked at is built with it."""
+    first, strong = (
+        Endpoint(Source(name=name, identity=name, sampling=Sampling()), None)  # type: ignore[arg-type]
+        for name in ("none", "strong")
+    )
+    return Model.at(first, strong=strong).offline()
 
 
 def share_budget(models: Sequence[Model]) -> None:

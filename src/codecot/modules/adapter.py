@@ -36,9 +36,9 @@ def messages_for(
 ) -> list[Message]:
     wanted = " ".join(_description(field) for field in signature.output_fields.values())
     turns = [("system", f"{signature.instructions}\n{wanted}")]
-    answer_field = list(signature.output_fields)[-1]
+    answer_fields = signature.output_fields.keys() - {"reasoning"}
     for demo in demos:
-        if demo.get(answer_field):  # an optimizer also offers bare training examples, which show no answer
+        if any(map(demo.get, answer_fields)):  # an optimizer also offers bare training examples, which show no answer
             turns.append(("user", _question(signature, demo)))
             turns.append(("assistant", "\n\n".join(_shown(n, demo[n]) for n in signature.output_fields if demo.get(n))))
     turns.append(("user", _question(signature, inputs)))

@@ -56,10 +56,11 @@ _WORDING: dict[Kind, dict[str, str]] = {
 }
 
 
-def worded_for(predictor: dspy.Predict, entry_point: str) -> dict[str, Any]:
-    """The `signature` and `demos` to pass to one call of `predictor`, beside its inputs. Empty for a function."""
+def worded_for(predictor: dspy.Predict, prompt: str, entry_point: str) -> dict[str, Any]:
+    """The `signature` and `demos` to pass to one call of `predictor`, beside its inputs. Empty but for a contest."""
     kind = kind_of(entry_point)
-    if kind == "function":
+    # A user's method is no contest problem, whose prompt starts with its statement.
+    if kind != "program" and not (entry_point.startswith("Solution.") and re.match("r?(\"\"\"|''')", prompt)):
         return {}
     signature = predictor.signature.with_instructions(_reworded(predictor.signature.instructions, kind))
     for name, field in signature.fields.items():

@@ -67,6 +67,6 @@ class Draft(dspy.Module):
         self, prompt: str, function: str | None = None, *, sample: int | None = None, model: Model | None = None
     ) -> dspy.Prediction:
         function = function or find_entry_point(prompt) or ""
-        inputs = {"prompt": prompt, "function": function, **worded_for(self.predict, function)}
+        inputs = {"prompt": prompt, "function": function, **worded_for(self.predict, prompt, function)}
         read = code_reader(prompt, function, with_tests="tests" in self.predict.signature.output_fields)
         return ask(self.predict, inputs, purpose="draft", read=read, model=model, sample=sample)

@@ -49,6 +49,6 @@ class Refine(dspy.Module):
     ) -> dspy.Prediction:
         function = function or find_entry_point(prompt) or ""
         inputs = {"prompt": prompt, "code": code, "feedback": feedback, "function": function}
-        inputs |= worded_for(self.predict, function)
+        inputs |= worded_for(self.predict, prompt, function)
         read = code_reader(prompt, function, field="repair")
         return ask(self.predict, inputs, purpose="refine", read=read, model=model)

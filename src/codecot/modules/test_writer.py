@@ -39,5 +39,5 @@ class TestWriter(dspy.Module):
         def read(reply: str) -> dict[str, str]:
             return {"tests": tests_in(reply, name)}
 
-        inputs = {"prompt": prompt, "function": name, **worded_for(self.predict, name)}
+        inputs = {"prompt": prompt, "function": name, **worded_for(self.predict, prompt, name)}
         return ask(self.predict, inputs, purpose="tests", read=read, model=model)

@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from codecot.errors import InputError
 from codecot.exchange import Record
+from codecot.models.request import split_address
 from codecot.recipe import BASIC_KNOBS, Needs, Prompts, Recipe, StoredRecipe, TunedPrompt
 from codecot.storage.files import write_atomically
 from codecot.storage.manifests import require_known_version
@@ -61,7 +62,8 @@ def first_facts(cog: Cog) -> dict[str, Any]:
     """What must stand before the knobs. It lists them, so that a file that is cut anywhere lacks one and is refused."""
     optional = {"workflow": cog.workflow, "needs": cog.needs.model_dump(exclude_defaults=True), "origin": cog.origin}
     given = {name: value for name, value in optional.items() if value}
-    return {"version": VERSION, "model": cog.model, "knobs": list(dict(cog.recipe)), **given}
+    model = cog.model and split_address(cog.model)[0]
+    return {"version": VERSION, "model": model, "knobs": list(dict(cog.recipe)), **given}
 
 
 def write_cog(path: Path, cog: Cog) -> None:
@@ -97,7 +99,9 @@ def read_cog(path: str | Path) -> Cog:
     for name, value in recipe.own_knobs.items():
         if name not in about.knobs or not isinstance(value, bool | int | float | str):
             raise _damaged(path, f"{name!r} is not a knob")
-    return Cog(recipe, about.model, about.origin, int(float(facts["version"])), about.workflow, about.prompts, about.needs)
+    return Cog(
+        recipe, about.model, about.origin, int(float(facts["version"])), about.workflow, about.prompts, about.needs
+    )
 
 
 def _damaged(path: Path, cause: str) -> InputError:
@@ -151,7 +155,10 @@ def _saved_state(path: Path, text: str) -> dict[str, Any]:
             for name, predictor in state.items()
             if name not in ("recipe", "needs", "metadata")
         }
+        parts = {re.split(r"\W", name)[0] for name in [*prompts, *dict(state.get("needs", {})).get("code", ())]}
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{path} is neither a .cog file nor a whole CodeCoT program's saved state. {_FIX}") from None
+    if missing := sorted({"draft", "test_writer", "refine"} - parts):  # release 0.1.0 left a compiled part out
+        raise InputError(f"{path} does not hold the program's {missing[0]}. Save the program again with codecot.save.")
     about = {"version": VERSION, "model": None, "knobs": list(recipe), "origin": {"saved by": "program.save"}}
     return recipe | about | {"prompts": prompts, "needs": state.get("needs", {})}

@@ -5,8 +5,9 @@ import logging
 from pathlib import Path
 
 from codecot.errors import InputError
-from codecot.models.connect import connect
-from codecot.models.model import Model
+from codecot.models.connect import connect, model_for
+from codecot.models.model import Model, placeholder_model
+from codecot.models.request import split_address
 from codecot.optimize.cogfile import Cog, read_cog, write_cog
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.tuning import changes_from, needs_of, prompts_of
@@ -29,7 +30,7 @@ def load(path: str | Path, model: Model | str | None = None, workflow: str | Pat
     """
     cog = read_cog(path)
     variant = variant_of(cog, path, load_workflow(workflow) if workflow else STOCK)
-    connected = connect(model) if model is None or isinstance(model, str) else model
+    connected = connect(model) if model is None or isinstance(model, str) else model_for(model)
     warn_if_other_model(cog, connected.name)
     return variant.build(connected)
 
@@ -62,22 +63,22 @@ def missing_code(cog: Cog) -> list[str]:
 
 def variant_of(cog: Cog, path: str | Path, workflow: Workflow) -> Variant:
     """The file's program. One that needs a workflow is refused without it, and never run as the stock program."""
-    prompts = cog.prompts
     if workflow is STOCK:
         if missing := missing_code(cog):
             raise InputError(
                 f"{path} needs what a .cog file cannot hold: {', '.join(missing)}. "
                 "Give its workflow with --workflow FILE, or codecot.load(..., workflow=FILE)."
             )
-        prompts = changes_from(CodeCoT(cog.recipe), prompts) if prompts else {}
     elif cog.workflow and Path(cog.workflow).name != Path(workflow.name or "").name:
         log.warning("%s was tuned with the workflow %s, and now runs with %s.", path, cog.workflow, workflow.name)
-    return Variant(workflow.recipe(cog.recipe), workflow, prompts, cog.needs, Path(path).name)
+    recipe = workflow.recipe(cog.recipe)
+    prompts = changes_from(Variant(recipe, workflow).build(placeholder_model()), cog.prompts) if cog.prompts else {}
+    return Variant(recipe, workflow, prompts, cog.needs, Path(path).name)
 
 
 def warn_if_other_model(cog: Cog, model_name: str) -> None:
     """Says, once in a process, that the recipe was tuned on another model than the one about to be used."""
-    names = {cog.model or model_name, model_name}
+    names = {split_address(name)[0] for name in (cog.model or model_name, model_name)}
     is_same = len(names) == 1 or ("local" in names and all(name.partition(":")[0] == "local" for name in names))
     if not is_same:
         _warn_once(cog.model, model_name)

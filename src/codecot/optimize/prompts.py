@@ -4,8 +4,7 @@ import dspy
 from dspy.adapters.base import prompt_to_openai_messages
 
 from codecot.exchange import Message
-from codecot.models.model import Model
-from codecot.models.request import Sampling, Source
+from codecot.models.model import placeholder_model
 from codecot.modules.adapter import messages_for
 from codecot.modules.draft import Draft
 from codecot.modules.refine import Refine
@@ -24,11 +23,11 @@ _PURPOSES = {"draft.predict": "draft", "test_writer.predict": "tests", "refine.p
 
 def prompts_sent_by(variant: Variant) -> dict[str, list[Message]]:
     """By purpose, or for a user's predictor by its name. Parts that the recipe never calls are left out."""
-    recipe = variant.recipe
-    nobody = Model(Source(name="none", identity="none", sampling=Sampling()), None).offline()  # type: ignore[arg-type]
-    # No strong model is at hand. Its drafts have the prompt of any further draft.
-    program = variant.changed(escalate=0, ensemble=recipe.ensemble + recipe.escalate).build(nobody)
-    is_called = {"test_writer": recipe.writes_tests and not recipe.inline_tests, "refine": recipe.steps > 0}
+    program = variant.build(placeholder_model())
+    recipe = program.recipe
+    drafts_tests = any("tests" in each.signature.output_fields for each in predictors_of(program.draft).values())
+    asks_for_tests = recipe.writes_tests and not (recipe.inline_tests and drafts_tests)
+    is_called = {"test_writer": asks_for_tests, "refine": recipe.steps > 0}
     ours = program.named_sub_modules((Draft, TestWriter, Refine))
     in_plain_chat = [getattr(module, "predict", None) for _, module in ours]
     return {

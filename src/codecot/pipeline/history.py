@@ -20,6 +20,7 @@ from codecot.sandbox import CaseResult, CasesRun
 from codecot.solution import Case, Doubt, Solution, Verdict
 
 _SAMPLE_STRIDE = 1_000_003
+_MOST_UPCOMING = 64  # more than any batch holds
 
 
 def draw_number(index: int, sample: int, seed: int) -> int:
@@ -69,13 +70,15 @@ class History:
         """One more draft. The model's tests come with the first, and all later versions run on the same."""
         recipe, is_strong = self._recipe, strong_model is not None
         index = sum(draft.strong == is_strong for draft in self.drafts)
-        most = max(index + 1, recipe.escalate if is_strong else recipe.ensemble)
+        most = min(max(index + 1, recipe.escalate if is_strong else recipe.ensemble), index + _MOST_UPCOMING)
         draw, *upcoming = (draw_number(number, self._sample, self._seed) for number in range(index, most))
         self.environment.on_request("draft")
         output = call_part(self._program, "draft", self._task, strong_model or self._model, draw, upcoming)
         self._keep(output)
         if not self.versions and recipe.writes_tests:
-            self._add_tests(output if recipe.inline_tests else self._ask_for_tests())
+            # A user's draft may write no tests, and a search turns `inline_tests` on for it all the same.
+            has_tests = recipe.inline_tests and hasattr(output.prediction, "tests")
+            self._add_tests(output if has_tests else self._ask_for_tests())
         return self._try("draft", output, self._code(output, "code"), strong=is_strong)
 
     def repair(self, version: Version, feedback: str) -> Version:

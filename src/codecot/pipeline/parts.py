@@ -8,15 +8,21 @@ from typing import Any
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
-from codecot.errors import InputError
+from codecot.errors import InputError, in_workflow
 from codecot.exchange import Exchange
-from codecot.models.calls import asking
+from codecot.models.calls import asking, noting_failures
+from codecot.models.errors import ContextOverflow
 from codecot.models.model import Model
 from codecot.modules.draft import Draft
 from codecot.modules.refine import Refine
 from codecot.modules.test_writer import TestWriter
 
 _PURPOSES = {"draft": "draft", "test_writer": "tests", "refine": "refine"}
+_INPUTS = {
+    "draft": ("prompt", "function"),
+    "test_writer": ("prompt", "function"),
+    "refine": ("prompt", "function", "code", "feedback"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,8 @@ class Output:
         if not hasattr(self.prediction, field):
             raise InputError(f"The program's {self.part} returned no `.{field}`. Return dspy.Prediction({field}=...).")
         value = getattr(self.prediction, field)
-        value = "\n".join(map(str, value)) if isinstance(value, list | tuple) else value
-        return str(value or "")
+        pieces = value if isinstance(value, list | tuple) else [value or ""]
+        return "\n".join(each.code if isinstance(each, dspy.Code) else str(each) for each in pieces)
 
     @property
     def reasoning(self) -> str:
@@ -52,30 +58,56 @@ def call_part(
     """`upcoming` are the later sample numbers that the same inputs may be asked with."""
     part, temperature = getattr(program, name), program.recipe.temperature
     offered = {**inputs, "sample": sample, "model": model}
-    arguments = {key: offered[key] for key in _wanted(type(part), name, tuple(inputs)) if key in offered}
-    with asking(model, _PURPOSES[name], sample=sample, temperature=temperature, upcoming=upcoming) as exchanges:
+    arguments = {key: offered[key] for key in arguments_of(part, name) if key in offered}
+    with (
+        noting_failures() as failures,
+        asking(model, _PURPOSES[name], sample=sample, temperature=temperature, upcoming=upcoming) as exchanges,
+    ):
         try:
             prediction = part(**arguments)
-        except AdapterParseError:  # the model's failure, like a reply without code
-            prediction = None
+        except AdapterParseError as error:  # the model's failure, like a reply without code
+            prediction, failures["reply"] = None, error
+        except SystemExit as error:  # it would end only its thread, and the run would wait for ever
+            raise in_workflow(error) or InputError(f"The program's {name} tried to end the process.") from error
+    # `dspy.BestOfN`, `dspy.Refine` and `dspy.Parallel` catch every error, and an outage must not be scored.
+    for error in failures.values():
+        is_handled = isinstance(error, ContextOverflow) and prediction is not None
+        if not (is_handled or isinstance(error, AdapterParseError)):
+            raise error
+    if prediction is None and not failures:
+        raise InputError(f"The program's {name} returned None. Return a dspy.Prediction from {type(part).__name__}.")
     return Output(name, prediction, list(exchanges))
 
 
-def _wanted(kind: type, name: str, inputs: tuple[str, ...]) -> tuple[str, ...]:
-    """The arguments that a part takes. The model and the sample number go only to one that names them."""
-    if not issubclass(kind, dspy.Module) or not hasattr(kind, "forward"):
-        raise InputError(f"The program's {name} must be a dspy.Module with a forward method, not {kind.__name__}.")
+def arguments_of(part: Any, name: str) -> list[str]:
+    """The arguments that `part` takes as a program's `name`. Refuses one that needs what it will not get."""
+    kind, inputs = type(part), _INPUTS[name]
+    if not isinstance(part, dspy.Module) or not hasattr(kind, "forward"):
+        given = f"the class {part.__name__} itself" if isinstance(part, type) else kind.__name__
+        raise InputError(f"The program's {name} must be a dspy.Module with a forward method, not {given}.")
+    is_called = f"a program's {name} is called with {', '.join(inputs)}."
+
+    # DSPy's own modules take any keywords, and hand them on.
+    if kind.forward in (dspy.BestOfN.forward, dspy.Refine.forward):
+        return [each for each in arguments_of(part.module, name) if each != "model"]
+    if kind.forward is dspy.ChainOfThought.forward:
+        return arguments_of(part.predict, name)
+    if kind.forward is dspy.Predict.forward:
+        fields = part.signature.input_fields
+        if missing := [each for each, field in fields.items() if field.is_required() and each not in inputs]:
+            raise InputError(f"The signature of the {name} needs `{missing[0]}`, and {is_called}")
+        return [each for each in inputs if each in fields]
+
     _, *parameters = inspect.signature(kind.forward).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
     for each in named:
         if each.default is each.empty and each.name not in (*inputs, "sample", "model"):
             code = inspect.unwrap(kind.forward).__code__
-            raise InputError(
-                f"{code.co_filename}, line {code.co_firstlineno}: {kind.__name__} needs `{each.name}`, "
-                f"and a program's {name} is called with {', '.join(inputs)}."
-            )
-    names = tuple(each.name for each in named)
+            place = f"{code.co_filename}, line {code.co_firstlineno}"
+            raise InputError(f"{place}: {kind.__name__} needs `{each.name}`, and {is_called}")
+    # The model and the sample number go only to a part that names them, or whose base class does.
+    names = [each.name for each in named]
     if not any(each.kind is each.VAR_KEYWORD for each in parameters):
         return names
     inherited = ("sample", "model") if issubclass(kind, Draft) else ("model",) * issubclass(kind, (Refine, TestWriter))
-    return (*inputs, *names, *inherited)
+    return [*inputs, *names, *inherited]

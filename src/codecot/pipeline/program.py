@@ -2,8 +2,9 @@
 
 import ast
 import asyncio
+import logging
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dspy
@@ -26,6 +27,8 @@ from codecot.pipeline.tuning import needs_of, own_code, predictors_of
 from codecot.recipe import Recipe
 from codecot.solution import Solution
 from codecot.task import Task
+
+log = logging.getLogger(__name__)
 
 
 class CodeCoT(dspy.Module):
@@ -52,6 +55,8 @@ class CodeCoT(dspy.Module):
         refine: dspy.Module | None = None,
     ) -> None:
         super().__init__()
+        if not isinstance(recipe, Recipe | None):
+            raise InputError(f"CodeCoT takes a Recipe and then a model, not {type(recipe).__name__} first.")
         self.model = connect(model) if isinstance(model, str) else model
         self._default_model: Model | None = None
         self.recipe = recipe or Recipe()
@@ -89,6 +94,8 @@ class CodeCoT(dspy.Module):
         """
         if (prompt is None) == (task is None):
             raise InputError("Give either prompt= with the source of a stub, or task= with plain words.")
+        if not isinstance(task if prompt is None else prompt, str):
+            raise InputError("prompt= and task= take text. For a file, pass path.read_text().")
         self.require_models()
         test_source = _test_source(tests)
         with asking(self._model(), "signature") as naming:
@@ -142,8 +149,16 @@ class CodeCoT(dspy.Module):
         self._default_model = self._default_model or connect()
         return self._default_model
 
+    def set_lm(self, lm: dspy.BaseLM | None) -> None:
+        """Gives every predictor this model. A compiled part keeps the one that it has, if it has one."""
+        super().set_lm(lm)
+        for each in predictors_of(self).values():
+            each.lm = each.lm or lm
+
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         own = {"recipe": dict(self.recipe), "needs": needs_of(self).model_dump()}
+        # DSPy leaves a compiled part out, and the file would then run as if that had never been tuned.
+        own |= {name: each.dump_state(json_mode=json_mode) for name, each in predictors_of(self).items()}
         return own | super().dump_state(json_mode=json_mode)  # type: ignore[no-any-return]
 
     def load_state(self, state: dict[str, Any], **options: Any) -> None:
@@ -156,14 +171,24 @@ class CodeCoT(dspy.Module):
         for name, part in self.stock_parts().items():
             if name not in replaced:
                 setattr(self, name, part)
+        if missing := [name for name, _ in self.named_parameters() if name not in state]:
+            raise InputError(f"The saved program has no {missing[0]}. Build the one that was saved, then load.")
         super().load_state(state, **options)
+        loaded = self.predictors()
         for name, each in predictors_of(self).items():
+            if each not in loaded and name in state:
+                each.load_state(state[name], **options)
             each.lm = models.get(name) or each.lm
+            if not each.lm and (second := state.get("needs", {}).get("models", {}).get(name)):
+                log.warning("The saved %s asked a second model, %s. Give it one with set_lm.", name, second)
 
 
 def _test_source(tests: str | Sequence[str] | None) -> str:
     """The reader of tests skips a broken line, as it must for a model's. A user's would go unrun and unnoticed."""
-    source = "\n".join(map(textwrap.dedent, [tests] if isinstance(tests, str) else tests or ()))
+    texts = list(tests) if isinstance(tests, Iterable) and not isinstance(tests, str) else [tests or ""]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError("tests= takes the tests' source, as one text or a list. For a file, pass path.read_text().")
+    source = "\n".join(map(textwrap.dedent, texts))
     try:
         ast.parse(source)
     except SyntaxError as error:

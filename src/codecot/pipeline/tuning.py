@@ -1,18 +1,46 @@
 """How a program differs from the stock one: in prompts, which a file can hold, and in code and models."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import dspy
 
 from codecot.errors import InputError
+from codecot.models.connect import model_for
+from codecot.models.request import split_address
 from codecot.recipe import Needs, Prompts, TunedPrompt
 
 PARTS = ("draft", "test_writer", "refine")
 
 
 def predictors_of(module: dspy.Module) -> dict[str, dspy.Predict]:
-    """By name. Unlike `named_predictors`, this looks inside a part that an optimizer has compiled."""
-    return {name.removeprefix("self."): each for name, each in module.named_sub_modules(dspy.Predict)}
+    """By DSPy's names. Unlike `named_predictors`, this looks inside a part that an optimizer has compiled."""
+    found: dict[str, dspy.Predict] = {}
+    seen: set[int] = set()
+
+    def visit(name: str, value: Any) -> None:
+        if not isinstance(value, dspy.Module) or id(value) in seen:
+            return
+        seen.add(id(value))
+        if isinstance(value, dspy.Predict):
+            found[name or "self"] = value
+        else:
+            for attribute, child in _children(value):
+                visit(f"{name}.{attribute}" if name else attribute, child)
+
+    visit("", module)
+    return found
+
+
+def _children(module: dspy.Module) -> Iterator[tuple[str, Any]]:
+    """No deeper than DSPy looks: optimizers leave the programs that they tried in nested lists and dictionaries."""
+    for name, value in list(vars(module).items()):
+        if isinstance(value, list | tuple):
+            yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
+        elif isinstance(value, dict):
+            yield from ((f"{name}['{key}']", item) for key, item in value.items())
+        else:
+            yield name, value
 
 
 def prompts_of(program: dspy.Module) -> dict[str, TunedPrompt]:
@@ -52,20 +80,31 @@ def needs_of(program: dspy.Module) -> Needs:
 
 
 def own_models(program: dspy.Module) -> dict[str, str]:
-    """The predictors that ask another model than the program's, with that model's name."""
-    main = getattr(program.connected_model(), "model", None)
+    """The predictors that ask another model than the program's, or ask it otherwise, with that model's name."""
     predictors = predictors_of(program)
-    names = {name: str(each.lm.model) for name, each in predictors.items() if each.lm}
-    if len(names) == len(predictors) and len(set(names.values())) == 1 and not program.model:
+    models = {name: each.lm for name, each in predictors.items() if each.lm}
+    if len(models) == len(predictors) and len(set(map(_settings, models.values()))) == 1 and not program.model:
         return {}  # `program.set_lm` gave it its one model
-    return {name: model for name, model in names.items() if model != main}
+    main = program.connected_model()
+    others = {name: lm for name, lm in models.items() if not main or _settings(lm) != _settings(main)}
+    return {name: split_address(str(lm.model))[0] for name, lm in others.items()}
+
+
+def _settings(lm: dspy.BaseLM) -> str:
+    model = model_for(lm)
+    options = sorted((name, value) for name, value in model.kwargs.items() if value is not None)
+    return repr((model.source.identity, model.sampling, options))
 
 
 def own_code(program: dspy.Module) -> dict[str, str]:
     """The class of each part that the recipe alone would not make, and of the program if it is a subclass."""
     stock = program.stock_parts()
     parts = {name: getattr(program, name) for name in PARTS}
-    found = {name: type(part).__name__ for name, part in parts.items() if _shape(part) != _shape(stock[name])}
+    found = {
+        name: ("changed " if type(part) is type(stock[name]) else "") + type(part).__name__
+        for name, part in parts.items()
+        if _shape(part) != _shape(stock[name])
+    }
     is_subclass = type(program).__module__ != "codecot.pipeline.program"
     return found | ({"program": type(program).__name__} if is_subclass else {})
 

@@ -11,8 +11,9 @@ from typing import Any
 from codecot.errors import WORKFLOW_MODULE, InputError, in_workflow
 from codecot.models.connect import model_for
 from codecot.models.model import Model
+from codecot.pipeline.parts import arguments_of
 from codecot.pipeline.program import CodeCoT
-from codecot.pipeline.tuning import apply_prompts, own_code, own_models, predictors_of, prompts_of
+from codecot.pipeline.tuning import PARTS, apply_prompts, own_code, own_models, predictors_of, prompts_of
 from codecot.recipe import Needs, Prompts, Recipe
 
 
@@ -105,6 +106,10 @@ class Variant:
                 f"compose in {where} gives the program {program.model.name}, and its results would be put down to "
                 f"{model.name}. Pass on the model that compose gets, and use set_lm for a second one."
             )
+        for part in PARTS:
+            arguments_of(getattr(program, part), part)
+        if self.prompts:
+            program = program.deepcopy()  # `compose` may give the same part to other programs
         # Whatever it asks must be on this command's store and budget.
         program.model = model.beside(program.model or model)
         for predictor in predictors_of(program).values():

@@ -81,7 +81,8 @@ def evaluate(
     folder = Path(out).expanduser() if out else None
     run = run_into(folder, runner, settings) if folder else runner.run(settings)
     require_complete(run)
-    return sum_up(run, folder, loaded, model)
+    # Only DSPy knows which replies of a plain `dspy.LM` came from its cache.
+    return sum_up(run, folder, loaded, model) | ({} if model.tells_dspy else {"spent": None})
 
 
 def _as_variant(program: CodeCoT) -> Variant:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from codecot.errors import InputError, in_workflow
 from codecot.exchange import Cost, Exchange
 from codecot.models.model import Model
 from codecot.models.prices import priced
@@ -113,7 +114,15 @@ def _rehearse(runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *
                 program.solve(_GuessedEnvironment(tasks[task_id], is_lucky), sample, settings.seed)
 
     with ThreadPoolExecutor(4) as pool:  # stored code really runs, since its failures are quoted in the next request
-        list(pool.map(solve, task_ids))
+        try:
+            list(pool.map(solve, task_ids))
+        except Exception as error:
+            if not (guesser.guessed and (place := in_workflow(error))):
+                raise
+            why = (
+                "A dry run makes its replies up, and they are not Python. If that is the cause, try --limit 1 instead."
+            )
+            raise InputError(f"{place}\n{why}") from error
     return guesser
 
 

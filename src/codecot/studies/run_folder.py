@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import codecot
 from codecot.errors import InputError
 from codecot.exchange import Record
+from codecot.recipe import BASIC_KNOBS
 from codecot.storage.files import write_atomically
 from codecot.storage.folders import differences, locked, require_folder
 from codecot.storage.manifests import damaged, read_manifest
@@ -91,7 +92,8 @@ def check_folder(folder: Path, settings: RunSettings) -> list[TaskResult]:
 def _comparable(settings: RunSettings) -> dict[str, Any]:
     ids = settings.task_ids
     return {
-        **{"the knob temperature" if knob == "temperature" else knob: value for knob, value in settings.recipe},
+        # Any other knob may share its name with a setting below.
+        **{knob if knob in BASIC_KNOBS else f"the knob {knob}": value for knob, value in settings.recipe},
         "the workflow's hash": settings.workflow and settings.workflow.sha256[:12],
         "the tuned prompts' hash": settings.prompts_hash,
         "the strong model": settings.strong_model and settings.strong_model.identity,
@@ -159,7 +161,5 @@ def _read_results(path: Path) -> Iterator[TaskResult]:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    packages = {
-        name: each.version for name in ("dspy", "xllamacpp", "numpy") for each in distributions(name=name)
-    }
+    packages = {name: each.version for name in ("dspy", "xllamacpp", "numpy") for each in distributions(name=name)}
     return {"codecot": codecot.__version__, "python": platform.python_version(), **packages}

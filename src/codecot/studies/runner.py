@@ -1,5 +1,6 @@
 """Solves and grades many tasks at once, and stops without losing any."""
 
+import contextvars
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -86,12 +87,13 @@ class Runner:
         run, stop = Run(settings), threading.Event()
         unavailable: set[str] = set()  # the tasks since the last answer
         refused: set[str] = set()
+        context = contextvars.copy_context()  # the caller's `dspy.context`, with its adapter and callbacks
 
         def work(job: tuple[str, int]) -> tuple[tuple[str, int], TaskResult | Exception | None]:
             if stop.is_set():
                 return job, None
             try:
-                return job, self.solve(program, problems[job[0]], job[1], settings.seed)
+                return job, context.copy().run(self.solve, program, problems[job[0]], job[1], settings.seed)
             except Exception as error:  # a user's module may raise anything, and the results so far must be kept
                 if not isinstance(error, RequestFailed | MissingReply):
                     stop.set()
