@@ -31,8 +31,25 @@ def test_every_public_name_loads_and_is_documented(name):
     assert f"`{name}" in (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
 
 
+def prose_of(page):
+    """A page without its fenced code, where a comment looks like a heading."""
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors_of(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
 def test_links_in_the_manual_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#\s]+)", page.read_text("utf-8"))]
-    assert len(links) > 20
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)\s]+)", prose_of(page))]
+    assert sum("#" in link for _, link in links) > 20
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
