@@ -227,12 +227,14 @@ ORIGINAL = Mine(steps=0)
 class Knows(dspy.Module):
     def __init__(self, divisor): self.divisor = divisor
     def forward(self, prompt, function):
+        print('Thinking')
         return dspy.Prediction(code={RIGHT.removesuffix("100")!r} + str(self.divisor))
 def compose(recipe, model):
     return codecot.CodeCoT(recipe, model, draft=Knows(recipe.divisor))
 """
     done = fix("", "--workflow", save("flow.py", workflow), "--set", "divisor=100")
     assert (done.code, done.asked) == (0, []) and "+    return cents * RATE // 100\n" in done.out
+    assert "Thinking" in done.err and "Thinking" not in done.out
 
 
 def test_the_strong_model_is_asked_when_the_cheap_one_fails(fix, scripted):

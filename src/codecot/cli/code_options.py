@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from codecot.cli.options import AsJson, option
-from codecot.cli.output import print_changes, print_code
+from codecot.cli.output import print_changes, print_code, printing_aside
 from codecot.cli.recipe_options import RecipeOptions
 from codecot.recipe import STRATEGIES
 
@@ -63,7 +63,8 @@ class CodeRecipeOptions(RecipeOptions):
 
     def variant(self) -> "Variant":
         is_chosen = self.strategy or self.cog or self.workflow
-        return RecipeOptions.variant(self if is_chosen else dataclasses.replace(self, strategy="guarded"))
+        with printing_aside():
+            return RecipeOptions.variant(self if is_chosen else dataclasses.replace(self, strategy="guarded"))
 
     def asks_for(self, knob: str) -> bool:
         """Whether a flag or `--set` mentions the knob, so that the command must not choose it."""

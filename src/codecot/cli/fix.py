@@ -8,7 +8,7 @@ import typer
 from codecot.cli.code_options import CodeRecipeOptions, CommandWithTests, ProjectOptions, exit_with
 from codecot.cli.groups import with_groups
 from codecot.cli.model_options import ModelName, ModelOptions
-from codecot.cli.output import require_not_read_only
+from codecot.cli.output import printing_aside, require_not_read_only
 from codecot.errors import InputError
 
 COMMAND_CLASS = CommandWithTests
@@ -48,7 +48,8 @@ def fix(
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
 
-    with options.runner(modules) as runner:
+    with options.runner(modules) as runner, printing_aside():
         fixer = Fixer(variant, model, runner, options.project(modules, model), functions or [])
         check = options.check_command(modules)
-        exit_with(options.finish(fixer.fix(), check, model, whole_file=False))
+        report = fixer.fix()
+    exit_with(options.finish(report, check, model, whole_file=False))

@@ -1,5 +1,6 @@
 """Where `solve`, `fix` and `rewrite` put their code."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,11 @@ def print_code(content: bytes, encoding: str) -> None:
     else:
         sys.stdout.buffer.write(content)
     sys.stdout.flush()
+
+
+def printing_aside() -> contextlib.AbstractContextManager[object]:
+    """While a user's workflow runs. What it prints, as DSPy's own modules do, must not end up in the code."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def print_changes(changes: "Changes", *, as_diff: bool) -> None:

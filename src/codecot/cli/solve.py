@@ -9,7 +9,7 @@ import typer
 from codecot.cli.code_options import CodeRecipeOptions, CommandWithTests, ProjectOptions, exit_with
 from codecot.cli.groups import with_groups
 from codecot.cli.model_options import ModelName, ModelOptions
-from codecot.cli.output import require_not_read_only, require_safe_to_write
+from codecot.cli.output import printing_aside, require_not_read_only, require_safe_to_write
 from codecot.errors import InputError
 from codecot.storage.files import write_atomically
 from codecot.wording import counted
@@ -55,7 +55,8 @@ def solve(
         variant, always_generates = variant.changed(tests=True), True
     model = model_options.connect(model_name)
     recipe_options.warn_if_tuned_on_other(model)
-    variant.build(model)  # what cannot run is refused before any request
+    with printing_aside():
+        variant.build(model)  # what cannot run is refused before any request
     if task is not None:
         with Sandbox(python=options.python) as sandbox:
             sandbox.run_script("")  # and so is a wrong interpreter
@@ -67,7 +68,8 @@ def solve(
     with options.runner(modules) as runner:
         check = options.check_command(modules)
         solver = Solver(variant, model, runner, options.project(modules, model), stubs, always_generates)
-        solved = solver.solve(has_check=check is not None)
+        with printing_aside():
+            solved = solver.solve(has_check=check is not None)
         report = options.finish(solved, check, model, whole_file=True)
         if tests_out:
             text, count = pytest_file(solved, runner, tests_out)
