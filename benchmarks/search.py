@@ -42,12 +42,11 @@ COUNTING = """
 
 import atexit, pathlib
 
-asked, compose_uncounted = [], compose
+from codecot.models.model import Model
+
+asked, ask = [], Model.ask
+Model.ask = lambda *arguments: asked.append(None) or ask(*arguments)
 atexit.register(lambda: pathlib.Path("asked.txt").write_text(str(len(asked))))
-
-
-def compose(recipe, model):
-    return compose_uncounted(recipe, model.through(lambda key, ask: asked.append(key) or ask()))
 """
 
 
