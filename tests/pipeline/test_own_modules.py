@@ -235,3 +235,9 @@ def test_a_path_or_a_name_in_the_wrong_place_is_refused(server, tmp_path):
             program(**arguments)
     with pytest.raises(codecot.InputError, match="takes a Recipe"):
         codecot.CodeCoT("guarded")
+
+
+def test_half_a_surrogate_pair_in_tuned_instructions_is_replaced(run, server, tmp_path):
+    codecot.save(tuned(codecot.CodeCoT()), saved := tmp_path / "a.cog")
+    saved.write_text(saved.read_text(encoding="utf-8").replace("Tuned.", r"Tuned\ud800"), encoding="utf-8")
+    assert (run("--cog", saved).code, server.asked[0].system[:6]) == (0, "Tuned?")

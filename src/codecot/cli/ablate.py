@@ -64,6 +64,7 @@ def ablate(
     from codecot.studies import ablation
     from codecot.studies.runner import Runner
     from codecot.studies.study import open_study
+    from codecot.studies.summary import warn_of_unsound_tasks
 
     dataset, problems = task_options.load()
     plus = plus_options.load(dataset.name, [problem.task.task_id for problem in problems])
@@ -86,6 +87,7 @@ def ablate(
         if any(run.results for run in runs) and not isinstance(runs[-1].stopped_by, KeyboardInterrupt | OSError):
             if plus:
                 ablation.grade_study_on_plus(study, experiments, plus, runners[0])
+            warn_of_unsound_tasks(runs, dataset, executor)
             audits = ablation.audit_study(study, experiments, runners[0])
             _write_and_print(study, experiments, audits, models, published=published, as_json=as_json)
     ablation.require_all_complete(study, experiments, runs)

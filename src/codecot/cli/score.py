@@ -60,6 +60,7 @@ def score(
     from codecot.evaluation.samples import Samples
     from codecot.evaluation.score_summary import advice_on, in_words, summarise
     from codecot.evaluation.scoring import result_lines, score_samples, weak_tasks
+    from codecot.evaluation.unsound import warn_of_unsound_tests
 
     if canonical == (file is not None):
         raise InputError("Give either a file of samples, or --canonical to check the data set's own solutions.")
@@ -95,6 +96,10 @@ def score(
             raise InputError(f'{dataset.name} has no solutions to check. {named}. Add a "canonical_solution" to each.')
         result = score_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
         summary = summarise(samples, result) | ({"weak_tasks": weak} if canonical else {})
+        if not canonical:
+            tasks_of = {number: task_id for task_id, numbers in samples.numbers_by_task.items() for number in numbers}
+            graded = zip(samples.number_by_row, result.grades, strict=True)
+            warn_of_unsound_tests(dataset, ((tasks_of[number], grade) for number, grade in graded if grade), executor)
         plus_result = None
         if plus_samples:
             plus_result = score_samples(

@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 
 from codecot.errors import InputError
 from codecot.exchange import Record
-from codecot.models.request import split_address
+from codecot.models.request import split_address, well_formed
 from codecot.recipe import BASIC_KNOBS, Needs, Prompts, Recipe, StoredRecipe, TunedPrompt
 from codecot.storage.files import write_atomically
 from codecot.storage.manifests import require_known_version
@@ -120,7 +120,7 @@ def _read_text(path: Path) -> str:
 
 def _json_object(text: str) -> dict[str, Any] | None:
     try:
-        value = json.loads(text)
+        value = json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

@@ -70,10 +70,10 @@ def call_part(
         except SystemExit as error:  # it would end only its thread, and the run would wait for ever
             raise in_workflow(error) or InputError(f"The program's {name} tried to end the process.") from error
     # `dspy.BestOfN`, `dspy.Refine` and `dspy.Parallel` catch every error, and an outage must not be scored.
-    for error in failures.values():
-        is_handled = isinstance(error, ContextOverflow) and prediction is not None
-        if not (is_handled or isinstance(error, AdapterParseError)):
-            raise error
+    for failure in failures.values():
+        is_handled = isinstance(failure, ContextOverflow) and prediction is not None
+        if not (is_handled or isinstance(failure, AdapterParseError)):
+            raise failure
     if prediction is None and not failures:
         raise InputError(f"The program's {name} returned None. Return a dspy.Prediction from {type(part).__name__}.")
     return Output(name, prediction, list(exchanges))

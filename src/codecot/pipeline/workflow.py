@@ -61,7 +61,7 @@ def load_workflow(path: str | Path) -> Workflow:
     try:
         exec(compile(source, str(path), "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        line = f", line {error.lineno}" if isinstance(error, SyntaxError) else ""
+        line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         cause = error.msg if isinstance(error, SyntaxError) else error
         raise in_workflow(error) or InputError(f"{path}{line}: {type(error).__name__}: {cause}") from error
 

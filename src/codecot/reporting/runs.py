@@ -19,7 +19,7 @@ from codecot.studies.plus import read_plus
 from codecot.studies.results import Run
 from codecot.studies.run_folder import run_into
 from codecot.studies.runner import Runner, require_complete
-from codecot.studies.summary import find_broken_tasks, summarise
+from codecot.studies.summary import find_broken_tasks, summarise, warn_of_unsound_tasks
 
 
 def sum_up(
@@ -30,6 +30,7 @@ def sum_up(
     if folder:
         plus = read_plus(folder, run)
         write_results_csv(folder, {folder: run}, difficulties_of(dataset, run.settings.task_ids), {folder: plus})
+    warn_of_unsound_tasks([run], dataset, executor)
     broken_tasks = find_broken_tasks(run, dataset, executor)
     return summarise(run, model.spent, broken_tasks, dataset=dataset, left_out=run.settings.left_out, plus=plus)
 

@@ -5,7 +5,8 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from codecot.evaluation.datasets import Dataset
-from codecot.evaluation.grader import grade_canonical
+from codecot.evaluation.grader import Grade, grade_canonical
+from codecot.evaluation.unsound import warn_of_unsound_tests
 from codecot.exchange import Cost, Exchange
 from codecot.models.prices import describe
 from codecot.recipe import STRATEGIES, Recipe, StoredRecipe
@@ -123,6 +124,12 @@ def count_poor_replies(runs: Sequence[Run]) -> dict[str, Any]:
         "filtered_replies": sum(exchange.filtered for exchange in exchanges),
         "filtered_tasks": list(dict.fromkeys(filtered)),
     }
+
+
+def warn_of_unsound_tasks(runs: Sequence[Run], dataset: Dataset, executor: Executor | None) -> None:
+    if not any(isinstance(run.stopped_by, KeyboardInterrupt) for run in runs):
+        grades = ((each.task_id, Grade(each.status, each.message)) for run in runs for each in run.results)  # type: ignore[arg-type]
+        warn_of_unsound_tests(dataset, grades, executor)
 
 
 def find_broken_tasks(run: Run, dataset: Dataset, executor: Executor | None = None) -> dict[str, str]:
