@@ -1,6 +1,7 @@
 """However a task's tests are written, they run, and a pass means that they checked something."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -38,6 +39,12 @@ TESTS = {
     "helper named test": "def test(x, want):\n    assert double(x) == want\ntest(2, 4)\n",
     "check and a test": CHECK + "def test_more():\n    assert double(2) == 4\n",
     "check and an idle main": "def check(f):\n    assert f(2) == 4\n" + MAIN.format("pass"),
+    "assert with brackets": "assert(double(2) == 4, 'it should be 4')\n",
+    "script that exits": "import sys\nif double(2) != 4:\n    sys.exit(1)\nsys.exit(0)\n",
+    "check without arguments": "def check():\n    assert double(2) == 4\n",
+    "forgotten call": "assert double(0) is not None\ndef run_all():\n    assert double(2) == 4\n",
+    "runner whose result is ignored": "def check(double):\n"
+    + textwrap.indent(UNITTEST.format(EQUAL) + "unittest.TextTestRunner().run(Cases('test'))\n", "    "),
 }
 
 
@@ -60,7 +67,8 @@ def test_every_form_of_test_tells_right_from_wrong(load, test):
 @pytest.mark.parametrize(
     ("test", "reason"),
     [
-        ("def run_all():\n    assert double(2) == 4\n", "never called double"),
+        ("def run_all(x):\n    assert double(x) == 2 * x\n", "never called double"),
+        ("print('passed' if double(2) == 4 else 'FAILED')  # no assert", "hold no assert"),
         ("def check(candidate):\n    assert True\n", "never called double"),
         ("print(double(2))", "hold no assert"),
         (UNITTEST.format(f"self.skipTest('later'); {EQUAL}"), "every test was skipped"),

@@ -13,6 +13,8 @@ _CHECK = re.compile(r"^def +check *\(", re.MULTILINE)
 _USUAL_CHECK = re.compile(r"^def check\(candidate\):", re.MULTILINE)
 # What importing the file would leave unrun.
 _NEEDS_A_RUNNER = re.compile(r"^(?:(?:async +)?def +test|class +(?:Test|.*TestCase)|if .*__main__)", re.MULTILINE)
+_EXIT = re.compile(r"\bexit\(")
+_WITHOUT_ARGUMENTS = re.compile(r"^def \w+\(\)", re.MULTILINE)
 _STAR_IMPORT = re.compile(r"^from [\w.]+ import \*.*$", re.MULTILINE)
 # Parsing EvalPlus's megabytes of generated inputs would add seconds to every load.
 _LONGEST_TEST_TO_PARSE = 5_000
@@ -28,17 +30,28 @@ def problem_with(task: Task, test: str, canonical: str | None) -> Problem:
     as_check = _as_check(test, entry_point)
     has_check = _CHECK.search(test) is not None
     takes_candidate = has_check and (_USUAL_CHECK.search(test) is not None or _takes_candidate(test, entry_point))
-    if _needs_a_runner(test):
+    if _needs_a_runner(test) or (not takes_candidate and "exit(" in test and _EXIT.search(test)):
         script = _with_call_of_check(test, entry_point) if takes_candidate else test
         return Problem(task, script, canonical, form="script", hashed_test=as_check)
-    if has_check and not takes_candidate:
-        return Problem(task, _wrapped(test, entry_point), canonical, hashed_test=as_check)
+    if not takes_candidate and ((calls := _forgotten_calls(test)) or has_check):
+        return Problem(task, _wrapped(test + calls, entry_point), canonical, hashed_test=as_check)
     return Problem(task, as_check, canonical)
 
 
 def _needs_a_runner(test: str) -> bool:
     is_possible = "def test" in test or "class " in test or "__main__" in test  # far quicker on megabytes of inputs
     return is_possible and _NEEDS_A_RUNNER.search(test) is not None
+
+
+def _forgotten_calls(test: str) -> str:
+    """Calls of the functions, such as `run_tests()`, that hold asserts and that the file never uses."""
+    tree = parse(test) if _WITHOUT_ARGUMENTS.search(test) else None
+    if tree is None:
+        return ""
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    unused = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name not in used]
+    suites = [node for node in unused if any(isinstance(inner, ast.Assert) for inner in ast.walk(node))]
+    return "".join(f"\n{node.name}()" for node in suites if not (ast.unparse(node.args) or node.decorator_list))
 
 
 def _takes_candidate(test: str, entry_point: str) -> bool:
@@ -48,6 +61,8 @@ def _takes_candidate(test: str, entry_point: str) -> bool:
         return True
     check = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
     if check and len(check[-1].posonlyargs) + len(check[-1].args) - len(check[-1].defaults) > 1:
+        return False
+    if check and not ast.unparse(check[-1]):  # it takes nothing
         return False
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) == "check"]
     return not calls or any(ast.unparse(argument) == entry_point for call in calls for argument in call.args)

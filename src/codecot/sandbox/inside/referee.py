@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import opcode
 import re
 import sys
 from collections.abc import Iterator
@@ -13,11 +14,13 @@ from typing import Any, Callable
 from .describe import TEST_FILE
 from .honesty import ATOMS, PRIVATE_BUILTINS, vet
 from .loading import Program, imported_names
-from .suites import NothingChecked, run_script
+from .suites import NothingChecked, raise_what_runners_print, run_script
 
 globals()["__builtins__"] = PRIVATE_BUILTINS
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
-_CAN_FAIL = re.compile(r"assert|raise|exit|fail", re.IGNORECASE)
+_FAILING_NAME = re.compile(r"assert|raise|exit|fail|^exec$", re.IGNORECASE)
+_RAISE = opcode.opmap["RAISE_VARARGS"]  # what `assert` compiles to as well
+_LONGEST_TEST_TO_MEND = 100_000
 
 
 class Test:
@@ -25,9 +28,9 @@ class Test:
 
     def __init__(self, source: str, prompt: str, entry_point: str) -> None:
         self.source = source
-        self.can_fail = _CAN_FAIL.search(source) is not None
-        self.code = compile(source, TEST_FILE, "exec", dont_inherit=True)
+        self.code = compile(_with_real_asserts(source), TEST_FILE, "exec", dont_inherit=True)
         self.names = _names(self.code) - {entry_point}
+        self.can_fail = _raises(self.code) or any(map(_FAILING_NAME.search, self.names))
         self.imports = imported_names(source)
         self.uses_mocks = not self.names.isdisjoint(("patch", "monkeypatch"))
         tree = _parse_prompt(prompt)
@@ -42,6 +45,23 @@ class Test:
             self.prompt = None  # as for most tasks: the test takes nothing from it
         else:
             self.imports += imported_names(prompt)
+
+
+def _with_real_asserts(source: str) -> str | ast.Module:
+    """`assert(condition, "message")` asserts a tuple, which is always true. It is read as it was meant."""
+    if len(source) > _LONGEST_TEST_TO_MEND or not re.search(r"\bassert *\(", source):
+        return source
+    tree = ast.parse(source, TEST_FILE)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple) and len(node.test.elts) == 2:
+            condition, message = node.test.elts
+            if isinstance(message, ast.JoinedStr) or isinstance(getattr(message, "value", None), str):
+                node.test, node.msg = condition, message
+    return tree
+
+
+def _raises(code: CodeType) -> bool:
+    return _RAISE in code.co_code[::2] or any(_raises(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def _names(code: CodeType) -> set[str]:
@@ -108,6 +128,8 @@ class Referee:
         if "solution" in test.imports:  # it too gets the guarded function, while the program's own calls do not
             guarded = namespace[entry_point]
             module.__class__ = type("module", (ModuleType,), {entry_point: property(lambda _: guarded)})
+        if "TextTestRunner" in test.names:
+            raise_what_runners_print()
         if is_script:
             self._trust(namespace, borrowed, defined)
             run_script(test.code, test.source, test_module)

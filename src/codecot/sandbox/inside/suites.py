@@ -33,6 +33,21 @@ def unittest_unchanged() -> Iterator[None]:
             raise DishonestValue(f"the program replaced unittest's {name}")
 
 
+def raise_what_runners_print() -> None:
+    """A test that starts a `TextTestRunner` itself seldom looks at the result, so a failure there must end it."""
+    import unittest
+
+    run = unittest.TextTestRunner.run
+
+    def run_or_raise(runner: Any, suite: Any) -> Any:
+        result = run(runner, suite)
+        for _, report in result.errors + result.failures:
+            raise AssertionError(report.strip().rpartition("\n")[2].removeprefix("AssertionError: "))
+        return result
+
+    unittest.TextTestRunner.run = run_or_raise  # type: ignore[method-assign, assignment]
+
+
 def run_script(code: Any, source: str, module: ModuleType) -> None:
     """Run a test file as `python FILE` would, and then every test in it that the file does not run itself."""
     before = dict(vars(module))
