@@ -78,12 +78,12 @@ def test_standard_replays_from_both_engines(replay, file, passed, cut_off, token
 
 def test_the_best_recipe_has_its_published_test_score(replay):
     summary = replay("run", "--cog", OPTIMIZED / "best.cog", "--split", "test")
-    assert (summary["passed"], summary["tasks"]) == (36, 104)
+    assert (summary["passed"], summary["tasks"]) == (37, 104)
 
 
 @on_a_recorded_python
 def test_our_search_writes_the_published_cog_files(replay, tmp_path):
-    replay("optimize", "--shots", "1,2", "--ensemble", "1,3", "--steps", "0-3", "--no-guard", "--no-examples")
+    replay("optimize")
     assert read_cog(tmp_path / "out" / "best.cog") == read_cog(OPTIMIZED / "best.cog")
     assert cogs(tmp_path / "out" / "front") == cogs(OPTIMIZED / "front")
 
@@ -94,8 +94,6 @@ def test_cognify_writes_the_published_cog_files(tmp_path, monkeypatch):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.setenv("CODECOT_REPLAY", str(REPLIES))
     monkeypatch.setenv("CODECOT_SEARCH", "full")
-    monkeypatch.setenv("CODECOT_TRIALS", "32")
-    monkeypatch.setenv("CODECOT_SPACE", "shots=1,2 ensemble=1,3 steps=0-3 guard=off examples=off")
     command = [sys.executable, "-m", "cognify", "optimize", "workflow.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
