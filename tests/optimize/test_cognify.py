@@ -207,7 +207,10 @@ def test_a_changed_compose_is_named_by_its_cog_and_the_stock_one_is_not(project,
     assert not any(cog.workflow for cog in searched.cogs().values())
     shutil.copy(FIXTURES / "init-v1" / "workflow.py.txt", project.folder / "workflow.py")
     source = (project.folder / "workflow.py").read_text(encoding="utf-8")
-    changed = source.replace("CodeCoT(recipe, model)", "CodeCoT(recipe.changed(shots=3), model)")
+    # A file with its own Tunable may override `forward`, in the form that it had at first.
+    forward = "lambda self, prompt, entry_point: CodeCoT.forward(self, prompt, entry_point)"
+    subclass = f"type('Mine', (CodeCoT,), {{'forward': {forward}}})"
+    changed = source.replace("CodeCoT(recipe, model)", f"{subclass}(recipe, model)")
     (project.folder / "workflow.py").write_text(changed, encoding="utf-8")
     done = project.cognify("optimize", **TINY, CODECOT_TRIALS="1")
     assert "--workflow workflow.py" in done.stdout

@@ -61,8 +61,12 @@ class Tunable(cognify.Model):
         model, python = shared_model(), os.environ.get("CODECOT_PYTHON")
         if self.tuned_on:
             warn_if_other_model(Cog(self.recipe, self.tuned_on), model.name)
-        program = _build(Workflow(self.compose, self.original, self.file), self.recipe, model)
-        result = program(prompt=prompt, entry_point=entry_point, python=interpreter_path(python) if python else None)
+        if self.file:
+            program = _build(Workflow(self.compose, self.original, self.file), self.recipe, model)
+        else:  # a file that makes its own Tunable may compose any module that answers as CodeCoT does
+            program = self.compose(self.recipe, model)
+        interpreter = {"python": interpreter_path(python)} if python else {}
+        result = program(prompt=prompt, entry_point=entry_point, **interpreter)
         for cost in (exchange.cost for exchange in result.solution.exchanges):
             usage = Usage(cost.prompt_tokens, cost.completion_tokens, cost.tokens)
             price = cognify_price(Unit.of(model), cost)
