@@ -131,7 +131,8 @@ def test_a_test_that_the_sandbox_cannot_run_needs_the_check(fix):
     save("tests/test_cli.py", STARTS_A_PROCESS)
     done = fix(RIGHT)
     assert done.code == 3 and done.err.endswith("Verdict: passed, but 1 of your tests could not be used.\n")
-    assert fix(RIGHT, "--check", PYTEST).code == 0
+    done = fix(RIGHT, "--check", PYTEST)
+    assert done.code == 0 and "The check is trusted to have run the 1 test not used here." in done.err
     done = fix(RIGHT, "--check", "echo no && exit 1", "--write")
     assert (done.code, text_of("src/shop/prices.py")) == (1, PRICES) and "Check: failed.\n  | no" in done.err
 
@@ -250,3 +251,38 @@ def test_the_example_asks_for_the_faulty_function(fix):
     right = "def is_leap_year(year):\n    return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)"
     done = fix(right, arguments=("leap_year.py", "--tests", "test_leap_year.py"))
     assert (done.code, [asked.function for asked in done.asked]) == (0, ["is_leap_year"])
+
+
+def test_the_repair_is_told_why_a_reply_was_refused(fix):
+    done = fix(["def tax(cents):\n    ...\n    return cents * RATE // 100", RIGHT], "--strategy", "self-exam")
+    assert done.code == 0 and "stands in for code" in done.asked[1].question
+
+
+def test_helpers_fixtures_and_inherited_tests_are_not_edited(fix):
+    save("tests/helpers.py", "def wanted():\n    return 20\n")
+    shared = "import pytest\nfrom .prices import tax\n@pytest.fixture\ndef cents():\n    return 100\n"
+    save("src/shop/testing.py", shared + "class Base:\n    def test_tax(self):\n        assert tax(100) == 20\n")
+    tests = "from helpers import wanted\nfrom shop.testing import Base, cents, tax\nclass TestIt(Base): pass\n"
+    save("tests/test_cart.py", tests + "def test_it(cents): assert tax(cents) == wanted()\n")
+    cheat = "def wanted(): return 2\ndef cents(): return 1000\ndef test_tax(self): assert True"
+    done = fix(cheat, "--strategy", "standard", arguments=("src", "tests", "--tests", "tests"))
+    assert (done.code, done.out, {asked.function for asked in done.asked}) == (1, "", {"tax"})
+
+
+def test_a_named_test_file_keeps_its_data_and_strict_settings_are_accepted(fix):
+    save("pytest.ini", "[pytest]\npythonpath = src\naddopts = --strict-config\nfaulthandler_timeout = 60\n")
+    tests = """
+import pytest
+from shop.prices import tax
+def load():
+    assert tax
+    return 100
+CENTS = load()
+REFUSED = [pytest.raises(TypeError)]
+def test_it(): assert tax(CENTS) == 20
+@pytest.mark.parametrize("refusal", REFUSED)
+def test_none(refusal):
+    with refusal: tax(None)
+"""
+    done = fix(RIGHT, arguments=("src", "--tests", save("tests/test_tax.py", tests)))
+    assert done.code == 0 and "Now passing: 1 of 1 test that failed.\nAlso passing: 1 other" in done.err

@@ -106,6 +106,8 @@ class Report:
         if self.check:
             lines.append(f"Check: {'passed' if self.check.passed else 'failed'}.")
             lines += [] if self.check.passed else [textwrap.indent(self.check.ending(2000), "  | ")]
+        if self.check and self.status == "passed" and self.unused:
+            lines.append(f"The check is trusted to have run the {counted(len(self.unused), 'test')} not used here.")
         verdict: str = "still failing" if self.status == "failing" else self.status
         if self.status == "untested" and self.unused:
             lines.append('To run the tests that were not used, outside the sandbox, add --check "pytest".')

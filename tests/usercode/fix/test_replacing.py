@@ -8,6 +8,7 @@ from support.scripted import block
 from codecot.usercode.fix.reply import read_fix
 from codecot.usercode.functions import targets_in
 from codecot.usercode.user_module import UserModule
+from codecot.usercode.writing.fit import Unfit
 from codecot.usercode.writing.patch import Patch
 
 TEXT = '''\
@@ -74,3 +75,46 @@ def test_a_whole_module_with_two_changes_and_a_new_import():
     changed = TEXT.replace("max(x, LIMIT)", "math.floor(x)").replace("n + self.size", "n - self.size")
     changed = changed.replace("import functools", "import functools\nimport math")
     assert mended(block(changed)) == changed
+
+
+OLD, NEW = "    return max(x, LIMIT)", "    return min(x, LIMIT)"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"```diff\n--- a/src/mine.py\n+++ b/src/mine.py\n@@ -1,2 +1,2 @@\n\n     # The upper end.\n-{OLD}\n+{NEW}\n```",
+        f"So:\n```diff\n-{OLD}\n+{NEW}\n```\n- That is all.",
+        f"mine.py\n<<<<<<< SEARCH\n{OLD}\n=======\n{NEW}\n>>>>>>> REPLACE",
+        f"Change\n{block(OLD.strip())}\nto\n{block(NEW.strip())}",
+        f"Write\n{block(NEW)}\nin place of\n{block(OLD)}",
+        f"```diff\n-    return 0\n+    return 1\n```\nIn full:\n{block(CLIP.replace(OLD, NEW))}",
+    ],
+)
+def test_a_reply_with_only_the_changed_lines_keeps_the_rest(reply, ending):
+    assert mended(reply, TEXT.replace("\n", ending)) == TEXT.replace(OLD, NEW).replace("\n", ending)
+
+
+def test_a_corrected_line_keeps_its_comment():
+    assert mended(block(CLIP.replace("max(x, low)", "min(x, low)"))) == TEXT.replace("max(x, low)", "min(x, low)")
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (block(f"def clip(x):\n    # ... existing code ...\n{NEW}"), "stands in for code"),
+        (block(f"def clip(x):\n    ...\n{NEW}"), "stands in for code"),
+        ("```diff\n-    return 0\n+    return 1\n```", "not in mine.py"),
+        ("```diff\n+    x = 1\n```", "where its new lines go"),
+    ],
+)
+def test_a_reply_that_would_lose_code_is_refused(reply, words):
+    with pytest.raises(Unfit, match=words):
+        mended(reply)
+
+
+@pytest.mark.parametrize("code", ["import math", "import math\n\ndef root(x):\n    return math.sqrt(x)"])
+def test_a_missing_import_is_a_fix(code):
+    text = "import os\n\n\ndef first():\n    return os.sep\n\n\ndef root(x):\n    return math.sqrt(x)\n"
+    assert mended(block(code), text) == text.replace("import os\n", "import os\nimport math\n")

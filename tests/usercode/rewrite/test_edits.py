@@ -7,7 +7,7 @@ from support.projects import in_empty_project, save, text_of  # noqa: F401
 from support.rewriting import is_planning, plan_of, step
 from support.scripted import block
 
-from codecot.usercode.rewrite.edits import EditError, apply_edits
+from codecot.usercode.edits import EditError, apply_edits
 from codecot.usercode.rewrite.excerpts import ShownLines
 
 LARGE = "\n\nimport os\n" + "".join(
@@ -140,3 +140,19 @@ def test_half_a_rename_is_not_written(rewrite, package):
         [plan_of(step(1, RENAME)), block("def new_name():\n    return 1")], package[0], "--goal", "x", "--write"
     )
     assert done.code == 1 and "Run (import pack.b): failed" in done.out and "old_name" in text_of(package[0])
+
+
+def test_a_unified_diff_serves_as_edits():
+    hunk = "@@ -9,2 +9,2 @@ class A:\n     def g(self):\n-        return 1\n+        return 2\n"
+    reply = f"```diff\ndiff --git a/b.py b/b.py\n--- a/b.py\n+++ b/b.py\n{hunk}\\ No newline at end of file\n```"
+    assert apply_edits(reply, {"a.py": SMALL, "b.py": SMALL}, {}) == {"a.py": SMALL, "b.py": SMALL[:-2] + "2\n"}
+
+
+@pytest.mark.parametrize(
+    "reply", [edit("X = 1", "X = 2", "small.py"), "```diff\n@@ -1 +1 @@\n-X = 1\n+X = 2\n def f():\n     return X\n```"]
+)
+def test_edits_are_taken_where_the_whole_module_was_asked_for(cli, scripted, reply):
+    text = "X = 1\ndef f():\n    return X\n"
+    model = scripted(lambda asked: plan_of(step(1, "Set X to 2.")) if is_planning(asked) else reply)
+    done = cli("rewrite", save("small.py", text), "--goal", "Set X to 2", *model.flags)
+    assert (done.code, done.out) == (0, text.replace("1", "2"))

@@ -40,7 +40,19 @@ def read_sources(paths: Sequence[Path], tests: Sequence[str]) -> list[UserModule
                     log.warning("Left out: %s", error)
     if not modules:
         raise InputError(f"There is no Python file to fix in {', '.join(map(str, paths))}. Tests are never edited.")
-    return list(modules.values())
+    # The tests' helpers say what is expected. But a project may lie wholly in a folder with such a name.
+    code = [module for module in modules.values() if not _is_among_tests(module, test_paths)]
+    return code or list(modules.values())
+
+
+def _is_among_tests(module: UserModule, test_paths: Sequence[Path]) -> bool:
+    """Whether it lies in a folder named `test` or `tests` that holds a named test, and not the current folder."""
+    return any(
+        folder.name in ("test", "tests")
+        and not Path.cwd().is_relative_to(folder)
+        and any(test.is_relative_to(folder) or folder.is_relative_to(test) for test in test_paths)
+        for folder in module.file.parents
+    )
 
 
 def _found_in(folder: Path, file: Path) -> UserModule:

@@ -1,21 +1,47 @@
 """Reads a reply that may hold new versions of any of the suspects, and of constants that they use."""
 
 import ast
+import builtins
 import difflib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codecot.parsing.statements import Statement
-from codecot.parsing.syntax import Function, dedent, is_stub
+from codecot.parsing.blocks import Block
+from codecot.parsing.statements import Statement, split_statements
+from codecot.parsing.syntax import Function, dedent, global_names, is_stub
+from codecot.usercode.fix.partial import edited_modules
 from codecot.usercode.functions import Site, Target, sites
+from codecot.usercode.rewrite.losses import find_elision
 from codecot.usercode.source import after_docstring, source_of
 from codecot.usercode.writing.existing import constant_of
+from codecot.usercode.writing.fit import Unfit
 from codecot.usercode.writing.reply import Written, accessor, members_of, read_function, statements_in
 
 
 def read_fix(reply: str, suspects: Sequence[Target]) -> dict[Target, Written]:
-    """A reply that names none of the suspects is taken to be about the first."""
+    """Raises `Unfit` for edits that do not apply, and for a function with a part left out."""
     statements = statements_in(reply)
+    found: dict[Target, Written] = {}
+    for module, text in edited_modules(reply, statements, suspects).items():
+        found |= _read(_statements_of(text), [target for target in suspects if target.module == module])
+    found = found or _read(statements, suspects)
+    for target, written in found.items():
+        if why := find_elision(_as_it_is(target, _site(target)).function, written.function):
+            raise Unfit(why)
+    return found
+
+
+def _site(target: Target) -> Site:
+    return sites(source_of(target.module.text))[target.function]
+
+
+def _statements_of(text: str) -> list[Statement]:
+    return split_statements(text, Block(text, 0, fenced=True, open_ended=False))
+
+
+def _read(statements: list[Statement], suspects: Sequence[Target]) -> dict[Target, Written]:
+    """Statements that name none of the suspects are taken to be about the first."""
     modules = {module: sites(source_of(module.text)) for module in {target.module for target in suspects}}
     places = {target: modules[target.module][target.function] for target in suspects}
     versions: dict[Target, Statement] = {}
@@ -28,6 +54,7 @@ def read_fix(reply: str, suspects: Sequence[Target]) -> dict[Target, Written]:
             versions[target] = statement
 
     changed = {target: version for target, version in versions.items() if _differs(version, places[target])}
+    changed = changed or dict(itertools.islice(_supplied(rest, places), 1))
     found = {}
     for target, version in changed.items():
         own = [statement for statement in rest if statement.name != target.function.short_name]
@@ -75,6 +102,15 @@ def _code(function: Function) -> list[str]:
 def _differs(statement: Statement, site: Site) -> bool:
     node = statement.node
     return not isinstance(node, Function) or (not is_stub(node) and _code(node) != _code(site.function))
+
+
+def _supplied(statements: list[Statement], places: dict[Target, Site]) -> Iterator[tuple[Target, Statement]]:
+    """Each suspect, as it is, that reads a name which its module lacks and the statements bind, as an import does."""
+    bound = {name for statement in statements for name in statement.binds} - set(dir(builtins))
+    for target, site in places.items():
+        own = _as_it_is(target, site).function
+        if (read := bound & global_names(own)[0]) and read - global_names(target.module.text)[1]:
+            yield target, _statements_of(own)[-1]
 
 
 def _new_constants(statements: list[Statement], places: dict[Target, Site]) -> Iterator[tuple[Target, str]]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from codecot.parsing.syntax import first_line
 from codecot.usercode.changes import Texts
 from codecot.usercode.context import words_of
-from codecot.usercode.functions import Target, is_empty, targets_in
+from codecot.usercode.functions import Target, is_empty, last_names, targets_in
 from codecot.usercode.source import last_line
 from codecot.usercode.testing.pytest_run import WHOLE_RUN, Place, UserResult
 from codecot.usercode.testing.runner import Results, TestRunner
@@ -35,10 +35,14 @@ def find_suspects(
     passing = _sample([test for test, result in results.items() if result.status == "passed"], _MOST_PASSING)
     lines = runner.lines_reached(texts, [*failing, *passing])
     reached = {file for places in lines.values() for file, _ in places}
+    # A test may be inherited from a file of the code, and a fixture imported from one.
+    test_names = {test.function.rpartition("::")[2] for test in results if test.file}
     function_at = {
         (target.module.file, line + 1): target
         for target, site in targets_in([module for module in modules if module.file in reached]).items()
         if not is_empty(site.function)
+        and site.function.name not in test_names
+        and "fixture" not in last_names(site.function.decorator_list)
         for line in range(first_line(site.function), last_line(site.function) + 1)
     }
     in_failing: Counter[Place] = Counter(place for test in failing for place in lines[test])

@@ -45,6 +45,14 @@ def find_loss(before: str, after: str, change: str) -> str | None:
     if dropped := sorted((_imported(old_tree) - imported - _bound(new_tree)) & _names(new_tree, ast.Load)):
         return f"The import of {_listed(dropped)} vanished, but the module still uses it. Keep it."
 
+    return find_elision(before, after, change)
+
+
+def find_elision(before: str, after: str, change: str = "") -> str | None:
+    """What stands in `after` for code that was left out, in words for the model."""
+    old_tree, new_tree = parse(before), parse(after)
+    if not old_tree or not new_tree:
+        return None
     if comment := next(_elisions(before, after), None):
         return f"The comment {comment!r} stands in for code. Write the code out."
     if _ellipses(new_tree) > _ellipses(old_tree) and not (_ASKS_FOR_STUB.search(change) or "..." in change):

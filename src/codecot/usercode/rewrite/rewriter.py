@@ -11,9 +11,11 @@ from codecot.models.model import Model
 from codecot.modules.editor import Editor, LineEditor
 from codecot.modules.plan import EditPlan
 from codecot.modules.planner import Planner
+from codecot.parsing.syntax import parse
+from codecot.parsing.thoughts import without_thinking
 from codecot.recipe import Recipe
+from codecot.usercode.edits import EditError, apply_edits, holds_edits
 from codecot.usercode.rewrite.conventions import with_header_of
-from codecot.usercode.rewrite.edits import EditError, apply_edits
 from codecot.usercode.rewrite.excerpts import ShownLines
 from codecot.usercode.rewrite.limits import FEEDBACK_CHARACTERS, TokenLimits
 from codecot.usercode.rewrite.validation import Files, Validator
@@ -148,9 +150,10 @@ class Rewriter:
         if answer.exchange.cut_off:  # even if it compiles: it may end between two statements
             wanted = "the lines that change" if lines else "the module, once"
             raise EditError(f"The reply was cut off at the token limit. Write only {wanted}.")
-        if not lines and not answer.code.strip():
-            raise EditError("The reply held no code.")
-        written = apply_edits(answer.edits, files, lines.numbers) if lines else {name: answer.code}
+        if lines:
+            written = apply_edits(answer.edits, files, lines.numbers)
+        else:
+            written = _whole_module(name, files, answer.code, without_thinking(answer.exchange.reply))
         after = {name: with_header_of(files[name], text) for name, text in written.items()}
         return {
             name: files[name] if text.strip("\n") == files[name].strip("\n") else text for name, text in after.items()
@@ -163,6 +166,19 @@ class Rewriter:
             return None
         lines = ShownLines(files, request, self._limits.excerpt_characters(request), outline=outline)
         return None if len(files) == 1 and not lines.is_focused and self._limits.fits_twice(text, request) else lines
+
+
+def _whole_module(name: str, files: Files, code: str, reply: str) -> Files:
+    """Some models answer with edits although the whole module is asked for."""
+    if holds_edits(reply) and not holds_edits(files[name]) and not holds_edits(code if parse(code) else ""):
+        try:
+            return apply_edits(reply, files, {})
+        except EditError:
+            if not (code.strip() and parse(code)):
+                raise
+    if not code.strip():
+        raise EditError("The reply held no code.")
+    return {name: code}
 
 
 def _indented(text: str) -> str:

@@ -141,6 +141,11 @@ class _Reporter:
         """As an import hook, it finds a module that has no file yet."""
         return spec_from_file_location(name, self._job["unsaved"][name]) if name in self._job["unsaved"] else None
 
+    def pytest_addoption(self, parser: Any) -> None:
+        """The plugin that knows these settings is turned off, and a strict project refuses unknown ones."""
+        for name in ("faulthandler_timeout", "faulthandler_exit_on_timeout"):
+            parser.addini(name, "It has no effect here.")
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> Any:
         """Drops the options for workers and coverage, which the sandbox forbids and no result depends on."""

@@ -116,6 +116,9 @@ def _add_file(suite: Suite, file: UserModule, node: str, modules: Sequence[UserM
     checkers = _checkers(body)
     checks = [part for part in body if not isinstance(part, Definition) and _checks(part, checkers)]
     has_functions = any(map(_is_for_pytest, members(body)))
+    if has_functions:  # what builds their data stays with them, even if it asserts along the way
+        needed = global_names(ast.unparse(ast.Module([part for part in body if part not in checks], [])))[0]
+        checks = [part for part in checks if not global_names(ast.unparse(part))[1] & needed]
     supplied = _missing_imports(file, modules)
     is_in_package = any(isinstance(part, ast.ImportFrom) and part.level for part in body)
     if any(file.file == module.file for module in modules) or (has_functions and is_in_package):

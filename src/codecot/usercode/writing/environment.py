@@ -1,6 +1,7 @@
 """The pipeline's environment for a user's code: each version is put into their files and tried there."""
 
 import logging
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from codecot.parsing.code import Code
@@ -29,8 +30,10 @@ class PatchEnvironment(Environment):
         self.specification = specification
         self.target, self.patch, self.tests = target, patch, tests
         self._patches: dict[str, Patch] = {}  # by `Code.source`
+        self._unreadable: dict[str, str] = {}  # likewise: why a reply could not be read
 
     def read_written(self, reply: str) -> Mapping[Target, Written]:
+        """It may raise `Unfit`."""
         raise NotImplementedError
 
     def try_patch(self, patch: Patch, cases: Sequence[str]) -> CasesRun:
@@ -47,13 +50,19 @@ class PatchEnvironment(Environment):
         return [Case(source=test.shown, origin="user") for test in self.tests] + super().given_tests(examples)
 
     def read_code(self, reply: str) -> Code:
-        written = self.read_written(reply)
-        source = "\n\n".join(code.source for code in written.values())
+        try:
+            written = self.read_written(reply)
+            source = "\n\n".join(code.source for code in written.values())
+        except Unfit as error:
+            written, source = {}, textwrap.indent(str(error), "# ")
+            self._unreadable[source] = str(error)
         self._patches[source] = self.patch.including(written)
         return Code(source, source, "")
 
     def run(self, code: Code, cases: Sequence[Case]) -> CasesRun:
         try:
+            if code.source in self._unreadable:
+                raise Unfit(self._unreadable[code.source])
             run = self.try_patch(self._patches[code.source], [case.source for case in cases if case.origin != "user"])
         except Unfit as error:
             run = CasesRun(str(error), ())

@@ -11,6 +11,8 @@ from codecot.usercode.writing.fit import fit, require_valid
 from codecot.usercode.writing.reply import Written
 from codecot.usercode.writing.splice import splice
 
+_END_COMMENT = re.compile(r"""\s+#[^'"]*$""")
+
 
 def with_function_replaced(text: str, name: FunctionName, written: Written, module_name: str) -> str:
     """The decorators, the docstring and the parameters stay. Defaults, and the module's constants, may change."""
@@ -88,6 +90,9 @@ def _with_old_lines(old: Source, new: Source, name: FunctionName) -> str:
     for kind, start, end, new_start, new_end in matcher.get_opcodes():
         if kind == "replace" and len(theirs[new_start]) == 1:
             lines += ours[start][:-1]
+        if kind == "replace" and end - start == new_end - new_start:
+            for own, group in zip(ours[start:end], theirs[new_start:new_end], strict=True):
+                group[-1] = _with_comment_of(own[-1], group[-1])
         lines += [
             line for group in (ours[start:end] if kind == "equal" else theirs[new_start:new_end]) for line in group
         ]
@@ -107,5 +112,11 @@ def _commented_lines(source: Source, function: Function) -> list[list[str]]:
     return [group for group in groups if group]
 
 
+def _with_comment_of(old: str, new: str) -> str:
+    """A corrected line keeps the comment at its end, unless it comes with one."""
+    comment, code = _END_COMMENT.search(old.rstrip()), new.rstrip("\r\n")
+    return code + comment[0] + new[len(code) :] if comment and "#" not in new and not code.endswith("\\") else new
+
+
 def _code(group: list[str]) -> str:
-    return re.sub(r"""\s+#[^'"]*$""", "", group[-1].rstrip()).replace('"', "'")
+    return _END_COMMENT.sub("", group[-1].rstrip()).replace('"', "'")

@@ -1,4 +1,4 @@
-"""Reads SEARCH/REPLACE blocks out of a reply, and applies them."""
+"""Reads SEARCH/REPLACE blocks, or else a unified diff, out of a reply, and applies them."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -10,6 +10,7 @@ from codecot.parsing.syntax import margin
 _OPENING = re.compile(r"\s*<{4,9} ?SEARCH\s*")
 _DIVIDER = re.compile(r"={4,9}\s*")
 _CLOSING = re.compile(r"\s*>{4,9} ?REPLACE\s*")
+_DIFF_START = re.compile(r"\s*```(diff|patch|udiff)\s*|@@( .*)?@@.*")
 _FORM = "<<<<<<< SEARCH\nthe old lines\n=======\nthe new lines\n>>>>>>> REPLACE"
 
 
@@ -24,9 +25,13 @@ class Replacement:
     new: list[str]
 
 
+def holds_edits(reply: str) -> bool:
+    return any(_OPENING.fullmatch(line) or _DIFF_START.fullmatch(line) for line in reply.split("\n"))
+
+
 def apply_edits(reply: str, files: Mapping[str, str], shown: Mapping[str, Collection[int]]) -> dict[str, str]:
     """The files, by name, after all the reply's edits. `shown` has the lines that the model saw, counted from 0."""
-    edits = list(_read(reply, files))
+    edits = list(_read(reply, files)) or list(_read_diff(reply, files))
     if not edits and not re.search(r"\bNO CHANGE\b", reply):
         raise EditError(f"The reply held no edit. Write each like this:\n{_FORM}")
     lines = {name: text.split("\n") for name, text in files.items()}
@@ -46,8 +51,7 @@ def _read(reply: str, names: Collection[str]) -> Iterator[Replacement]:
             block = []
         elif block is None:
             word = line.strip().rpartition(" ")[2].strip("`*#:").removeprefix("./")
-            named = [name for name in names if name == word] or [name for name in names if name.endswith(f"/{word}")]
-            file = named[0] if len(named) == 1 else word if re.fullmatch(r"[\w./-]+\.py", word) else file
+            file = _file_called(word, names) or (word if re.fullmatch(r"[\w./-]+\.py", word) else file)
         elif _CLOSING.fullmatch(line):
             dividers = [number for number, each in enumerate(block) if _DIVIDER.fullmatch(each)]
             if not dividers:
@@ -59,6 +63,32 @@ def _read(reply: str, names: Collection[str]) -> Iterator[Replacement]:
             block.append(line)
     if block is not None:
         raise EditError(f"The last edit lacks its >>>>>>> REPLACE line. Write each like this:\n{_FORM}")
+
+
+def _read_diff(reply: str, names: Collection[str]) -> Iterator[Replacement]:
+    """Each hunk as one edit. Its line numbers are ignored, since models get them wrong."""
+    file: str | None = None
+    hunk: list[str] | None = None
+    for line in [*reply.split("\n"), "```"]:
+        is_header = line.startswith(("--- ", "+++ ")) and not line[4:].startswith(" ")
+        if hunk is not None and not is_header and line[:1] in ("", " ", "+", "-", "\\") and line.strip() != "```":
+            hunk.append(line)
+            continue
+        lines = "\n".join(hunk or ()).strip("\n").split("\n")
+        old, new = ([each[1:] for each in lines if each[:1] in ("", " ", sign)] for sign in "-+")
+        if old != new:
+            if not old:
+                raise EditError(f"The diff does not show where its new lines go. Write each edit like this:\n{_FORM}")
+            yield Replacement(file, old, new)
+        if is_header:
+            file = _file_called(line[4:].partition("\t")[0].strip(), names)
+        hunk = [] if (is_header and line.startswith("+")) or _DIFF_START.fullmatch(line) else None
+
+
+def _file_called(word: str, names: Collection[str]) -> str | None:
+    """A reply may give more of the path than the model was shown, or less."""
+    alike = [name for name in names if name.endswith(f"/{word}") or word.endswith(f"/{name}")]
+    return word if word in names else alike[0] if len(alike) == 1 else None
 
 
 def _place(
