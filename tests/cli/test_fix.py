@@ -286,3 +286,11 @@ def test_none(refusal):
 """
     done = fix(RIGHT, arguments=("src", "--tests", save("tests/test_tax.py", tests)))
     assert done.code == 0 and "Now passing: 1 of 1 test that failed.\nAlso passing: 1 other" in done.err
+
+
+def test_a_subtest_shows_its_own_line_and_a_stub_points_to_solve(fix):
+    save("src/shop/prices.py", "def tax(cents):\n    raise NotImplementedError\n")
+    tests = "import unittest\nfrom shop.prices import tax\nclass T(unittest.TestCase):\n    def test_it(self):\n"
+    save("tests/test_cart.py", tests + "        with self.subTest():\n            assert tax(100) == 20\n")
+    done = fix(RIGHT)
+    assert done.code == 2 and "`codecot solve`" in done.err and "at: assert tax(100) == 20" in done.err

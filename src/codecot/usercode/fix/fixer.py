@@ -130,6 +130,7 @@ class Fixer:
         message = results[test].message
         which = " or ".join(self._names) or "any function in the files to fix"
         advice = advice_for(message) if "ModuleNotFoundError" in message else "Name the code that they test."
+        advice += " Empty functions are filled by `codecot solve`." * message.startswith("NotImplementedError")
         raise InputError(f"The failing tests do not reach {which}. {advice}\n{JudgedTest.of_user(test, results[test])}")
 
     def _mend_some(self, suspects: list[Target]) -> bool:

@@ -168,7 +168,7 @@ class Rewriter:
         return None if len(files) == 1 and not lines.is_focused and self._limits.fits_twice(text, request) else lines
 
 
-def _whole_module(name: str, files: Files, code: str, reply: str) -> Files:
+def _whole_module(name: str, files: Files, code: str, reply: str) -> dict[str, str]:
     """Some models answer with edits although the whole module is asked for."""
     if holds_edits(reply) and not holds_edits(files[name]) and not holds_edits(code if parse(code) else ""):
         try:

@@ -219,7 +219,11 @@ class _Reporter:
             (_real(frame.f_code.co_filename), line, frame) for frame, line in traceback.walk_tb(error.__traceback__)
         ]
         places = [(file, line) for file, line, _ in frames if file in self._files]
-        in_test = [(file, line) for file, line, frame in frames if frame.f_code.co_name.startswith("test")]
+        in_test = [
+            (file, line)
+            for file, line, frame in frames
+            if frame.f_code.co_name.startswith("test") and "__unittest" not in frame.f_globals  # unittest's own mark
+        ]
         # Where a time-out strikes is a matter of chance.
         for label, found in (("at", in_test[:1]), ("in", [] if message.startswith("Timeout") else places[-1:])):
             message += "".join(f"\n  {label}: {linecache.getline(*place).strip()[:200]}" for place in found)
