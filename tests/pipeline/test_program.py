@@ -136,7 +136,8 @@ def test_the_result_is_a_program_that_runs(scripted):
     assert shared_sandbox().run_script(f"{result.code}\nprint(triple(5))").output == "15\n"
 
 
-def test_a_prompt_without_a_function_is_refused():
+def test_a_prompt_without_a_function_is_refused_before_any_model_is_sought(monkeypatch):
+    monkeypatch.setenv("CODECOT_MODEL", "local:/no/such.gguf")
     with pytest.raises(codecot.InputError, match="no function to implement"):
         codecot.CodeCoT()(prompt="Add two numbers.")
 

@@ -10,6 +10,7 @@ from typing import Any
 import dspy
 
 from codecot.errors import InputError
+from codecot.exchange import Exchange
 from codecot.models.calls import asking
 from codecot.models.connect import connect
 from codecot.models.model import Model
@@ -96,10 +97,12 @@ class CodeCoT(dspy.Module):
             raise InputError("Give either prompt= with the source of a stub, or task= with plain words.")
         if not isinstance(task if prompt is None else prompt, str):
             raise InputError("prompt= and task= take text. For a file, pass path.read_text().")
-        self.require_models()
         test_source = _test_source(tests)
-        with asking(self._model(), "signature") as naming:
-            prompt = stub_for(task or "", entry_point, test_source) if prompt is None else prompt
+        naming: list[Exchange] = []
+        if prompt is None:
+            self.require_models()
+            with asking(self._model(), "signature") as naming:
+                prompt = stub_for(task or "", entry_point, test_source)
         function = _function_of(prompt, entry_point)
         user_tests = read_cases(test_source, function)
         if test_source.strip() and not user_tests:
