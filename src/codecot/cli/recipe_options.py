@@ -90,9 +90,6 @@ class RecipeOptions(_KnobFlags):
         changes = [f"{name}={spell(value)}" for name, value in knobs.items() if value != getattr(base.recipe, name)]
         return replace(base, recipe=base.recipe.with_knobs(knobs), cog=base.cog and " ".join([base.cog, *changes]))
 
-    def recipe(self) -> Recipe:
-        return self.variant().recipe
-
     def warn_if_tuned_on_other(self, model: "Model") -> None:
         from codecot.optimize.cogfile import read_cog
         from codecot.optimize.load import warn_if_other_model
