@@ -12,7 +12,7 @@ from pathlib import Path
 from codecot.models.model import Model
 from codecot.parsing.syntax import Definition, Function, first_line, global_names, margin
 from codecot.usercode.changes import Texts
-from codecot.usercode.functions import FunctionName, Site, Target, is_empty, last_names, sites
+from codecot.usercode.functions import FunctionName, Site, Target, last_names, sites
 from codecot.usercode.project import neighbours, titles
 from codecot.usercode.source import LINE_END, Source, is_main_guard, last_line
 from codecot.usercode.user_module import UserModule
@@ -45,6 +45,7 @@ class Part:
     def __init__(self, file: "File", node: ast.stmt, owner: "Part | None" = None) -> None:
         self.file, self.node, self.owner = file, node, owner
         self.top: Part = owner.top if owner else self
+        self.owners: list[Part] = [owner, *owner.owners] if owner else []  # the nearest first
         self.members = file.parts_of(node.body, self) if isinstance(node, ast.ClassDef) and self._has_block else []
 
     @cached_property
@@ -65,6 +66,10 @@ class Part:
     @property
     def is_import(self) -> bool:
         return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @property
+    def is_overload(self) -> bool:
+        return "overload" in last_names(getattr(self.node, "decorator_list", []))
 
     @property
     def _has_block(self) -> bool:
@@ -138,7 +143,7 @@ class Excerpt:
 
     def show(self, part: Part, detail: Detail, *, must: bool = False) -> bool:
         """Whether the part is now shown so. With `must` it is, even beyond the budget."""
-        owners = list(_owners(part))
+        owners = part.owners
         if self._details.get(part, 0) >= detail or any(self._details.get(o) == Detail.WHOLE for o in owners):
             return True
         before = {each: self._details.get(each) for each in (part, *owners)}
@@ -176,7 +181,7 @@ class Excerpt:
     def _show_outline(self, part: Part, detail: Detail) -> None:
         """A class's constructor is shown with its code, since that names the attributes."""
         if self.show(part, min(detail, Detail.SUMMARY)) and detail > Detail.SIGNATURE:
-            members = [member for member in part.members if member.names and not _is_overload(member)]
+            members = [member for member in part.members if member.names and not member.is_overload]
             self.show_all([member for member in members if "__init__" in member.names], Detail.CODE)
             self.show_all(members, Detail.SIGNATURE)
 
@@ -184,7 +189,7 @@ class Excerpt:
         """The top-level parts that define any of `names`."""
         files = [file for file in (self.files.values() if files is None else files) if names & file.words]
         parts = (part for file in files for part in file.parts if not part.is_import)
-        return [part for part in parts if part.names & names and not _is_overload(part)]
+        return [part for part in parts if part.names & names and not part.is_overload]
 
     def text(self, last: Part, between: str = "") -> str:
         """The part `last` comes at the end, where small models look for their task, and its file just before it."""
@@ -219,93 +224,8 @@ class Project:
         return Excerpt(files + [File(each.file, each.title, each.text) for each in self.neighbours], self.characters)
 
 
-def show_surroundings(excerpt: Excerpt, part: Part, test_words: set[str], *, fills_up: bool = True) -> None:
-    """Fills the room that is left with what a function needs. What it and its tests refer to comes first.
-
-    Without `fills_up` it stops at that, for a function whose body already shows what it needs.
-    """
-    own, words = part.file, words_of(part.text) - part.names
-    elsewhere = [file for file in excerpt.files.values() if file is not own]
-    imported = {name for each in own.parts if each.is_import for name in each.names}
-    defined = {name for each in own.parts for name in each.names}
-    words |= {word for owner in _owners(part) for word in last_names(getattr(owner.node, "bases", []))}
-    # Another stub has nothing to offer yet, and tempts the model to write that too.
-    rest = [p for p in own.parts if p is not part.top and (p.names & words or not _is_stub(p))]
-    rest.sort(key=lambda other: abs(other.node.lineno - part.node.lineno))
-    siblings = [member for member in (part.owner.members if part.owner else ()) if member.names]
-
-    # Its own class, and the imports that say what is at hand.
-    excerpt.show_all([member for member in siblings if "__init__" in member.names], Detail.CODE, share=0.3)
-    excerpt.show_all([each for each in own.parts if each.is_import], Detail.WHOLE, share=0.3)
-    excerpt.show_all(siblings, Detail.SIGNATURE, share=0.3)
-
-    bases = list(_bases(excerpt, part))
-    named = [member for member in siblings if member.names & words]
-    named += [member for base in bases for member in base.members if member.names & (words | part.names)]
-    named += [each for each in rest if each.names & words and each not in bases]
-    named += [
-        each for each in excerpt.definitions(words & (imported | part.uses - defined), elsewhere) if each not in bases
-    ]
-    excerpt.show_all(named, Detail.SUMMARY, share=0.3)
-    excerpt.show_all(bases, Detail.SUMMARY, share=0.3)
-
-    if not fills_up:
-        excerpt.show_all([*named, *excerpt.definitions(test_words - part.top.names)], Detail.SUMMARY, Detail.CODE)
-        return
-
-    # What the file defines or imports and then never uses is most likely there for the missing code.
-    used = {name for each in own.parts if not each.is_import for name in each.uses}
-    exported = [words_of(each.text) for each in own.parts if "__all__" in each.names]
-    internal = defined - exported[0] if exported else {name for name in defined if name.startswith("_")}
-    unused = [each for each in rest if each.names & internal - used and not each.is_import]
-    unused += excerpt.definitions(imported - used, elsewhere)
-    excerpt.show_all([each for each in rest if not _is_overload(each)], Detail.SIGNATURE, share=0.6)
-    excerpt.show_all([*unused, *excerpt.definitions(test_words - part.top.names)], Detail.SUMMARY, share=0.4)
-    excerpt.show_all(named, Detail.CODE, share=0.5)
-    excerpt.show_all(sorted(_callers(excerpt, part), key=lambda each: len(each.text))[:3], Detail.CODE, share=0.5)
-
-    excerpt.show_all([*unused, *siblings], Detail.CODE, share=0.7)
-    excerpt.show_all([part.top, *named, *unused, *bases], Detail.WHOLE)
-    excerpt.show_all([each for each in rest if not each.members], Detail.SUMMARY)
-    excerpt.show_all(rest, Detail.SUMMARY, Detail.WHOLE)
-
-
 def words_of(text: str) -> set[str]:
     return set(re.findall(r"\w+", text))
-
-
-def _owners(part: Part) -> Iterator[Part]:
-    while part.owner:
-        yield (part := part.owner)
-
-
-def _bases(excerpt: Excerpt, part: Part) -> Iterator[Part]:
-    """The project's classes that a method's class derives from, the nearest first."""
-    classes = [part.owner] if part.owner else []
-    for each in classes:  # grows
-        names = last_names(getattr(each.node, "bases", []))
-        found = excerpt.definitions(names, [each.file])
-        found += excerpt.definitions(names - {name for base in found if base is not each for name in base.names})
-        for base in dict.fromkeys(found):
-            if base not in classes and isinstance(base.node, ast.ClassDef):
-                classes.append(base)
-                yield base
-
-
-def _callers(excerpt: Excerpt, part: Part) -> Iterator[Part]:
-    for file in excerpt.files.values():
-        if part.names & file.words and (file is part.file or part.top.names & file.words):
-            for each in (inner for top in file.parts for inner in top.walk()):
-                if isinstance(each.node, Function) and each is not part and each.uses & part.names:
-                    yield each
-
-
-def _is_stub(part: Part) -> bool:
-    return isinstance(part.node, Function) and is_empty(part.node) and not part.node.decorator_list
-
-
-def _is_overload(part: Part) -> bool:
-    return "overload" in last_names(getattr(part.node, "decorator_list", []))
 
 
 def _plain(lines: list[str]) -> str:

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Sequence
 
 from codecot.parsing.syntax import Definition, parse
-from codecot.usercode.context import Detail, Excerpt, show_surroundings, words_of
+from codecot.usercode.context import Detail, Excerpt, words_of
 from codecot.usercode.functions import Target
+from codecot.usercode.surroundings import show_surroundings
 from codecot.usercode.testing.runner import Results
 from codecot.usercode.testing.user_tests import UserTest
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from codecot.parsing.syntax import parse
 from codecot.sandbox import CaseResult, CasesRun
 from codecot.solution import Attempt, Case
-from codecot.usercode.context import Detail, Excerpt, Project, show_surroundings, words_of
+from codecot.usercode.context import Detail, Excerpt, Project, words_of
 from codecot.usercode.functions import Target
 from codecot.usercode.solve.stub_tests import StubTests
+from codecot.usercode.surroundings import show_surroundings
 from codecot.usercode.testing.runner import result_of
 from codecot.usercode.testing.user_tests import UserTest
 from codecot.usercode.writing.environment import PatchEnvironment
