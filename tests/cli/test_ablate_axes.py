@@ -38,7 +38,7 @@ def out(tmp_path):
 @pytest.fixture
 def ablate(cli, toy_dataset, out, monkeypatch):
     monkeypatch.setattr("codecot.reporting.study_files.cost_plot", lambda *runs: None)
-    monkeypatch.setattr("codecot.reporting.study_files.steps_plot", lambda *runs: None)
+    monkeypatch.setattr("codecot.reporting.study_files.knob_plot", lambda *runs: None)
 
     def run(*arguments):
         finished = cli("ablate", "--dataset", toy_dataset, "--out", out, *arguments)

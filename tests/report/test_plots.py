@@ -1,4 +1,4 @@
-"""The plots of score against cost and against steps."""
+"""The plots of score against cost and against a knob."""
 
 import itertools
 from dataclasses import replace
@@ -7,11 +7,16 @@ from xml.etree import ElementTree
 
 import pytest
 
-from codecot.reporting.plots import NARROW, WIDE, Point, cost_plot, front_of, front_plot, steps_plot, svg
+from codecot.recipe import STRATEGIES
+from codecot.reporting.plots import NARROW, WIDE, Point, cost_plot, front_of, front_plot, knob_plot, svg
 from codecot.studies.study import read_study
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"
 AWKWARD = "_a|$\\frac$ <b>\x1b[2J\n模型"
+
+
+def changed(run, **settings):
+    return replace(run, settings=run.settings.model_copy(update=settings))
 
 
 def test_the_front_holds_what_nothing_cheaper_matches():
@@ -37,7 +42,7 @@ def test_crowded_points_get_names_that_cover_nothing(size):
 
 def test_runs_are_plotted_under_any_name():
     runs = list(read_study(SAVED).runs.values())
-    assert steps_plot(runs[:1]) is cost_plot(runs[:1]) is None
+    assert knob_plot(runs[:1], "steps") is cost_plot(runs[:1]) is None
     figure = cost_plot(runs, ["first", AWKWARD])
     assert figure.axes[0].get_xlabel() == "Tokens a task"
     assert {text.get_text(): text.xy for text in figure.axes[0].texts} == {
@@ -47,7 +52,22 @@ def test_runs_are_plotted_under_any_name():
     assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")
 
     model = runs[0].settings.model.model_copy(update={"name": AWKWARD})
-    figure = steps_plot([replace(run, settings=run.settings.model_copy(update={"model": model})) for run in runs])
+    figure = knob_plot([changed(run, model=model) for run in runs], "steps")
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 50], [1, 100]]
     assert len(figure.legends[0].get_texts()) == 1
     assert ElementTree.fromstring(svg(figure)).tag.endswith("svg")
+
+
+def test_runs_that_differ_in_their_drafts_make_a_line_named_after_their_strategy():
+    half, whole = read_study(SAVED).runs.values()
+    retry = STRATEGIES["retry"]
+    runs = [
+        changed(whole, recipe=retry.changed(ensemble=20)),
+        changed(half, recipe=retry.changed(ensemble=2)),
+        changed(half, recipe=STRATEGIES["guarded"]),
+    ]
+    assert knob_plot(runs, "steps") is None
+    figure = knob_plot(runs, "ensemble")
+    assert figure.axes[0].get_xlabel() == "Most drafts (ensemble)"
+    assert [line.get_xydata().tolist() for line in figure.axes[0].lines] == [[[2, 50], [20, 100]]]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["retry"]

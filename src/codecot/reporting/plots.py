@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from codecot.recipe import STRATEGIES
 from codecot.reporting.figures import score_of
 from codecot.reporting.plot_labels import Label, write_labels
 from codecot.studies.answer import answer_cost, ran_examples
@@ -28,6 +29,8 @@ _MOST_NAMES = 24
 
 # Sizes in inches. The narrow one keeps its text legible on a phone.
 WIDE, NARROW = (6.4, 4.0), (3.9, 4.4)
+# The knobs that get a plot of their own, and what each one limits.
+PLOTTED_KNOBS = {"steps": "repairs", "ensemble": "drafts"}
 
 
 class Point(NamedTuple):
@@ -133,27 +136,29 @@ def cost_plot(
     return front_plot(points, "dollars" if is_priced else "tokens", best=front_of(complete or points)[-1], size=size)
 
 
-def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure | None:
-    """One line for each set of runs that differ only in their steps. None if there is no such set."""
+def knob_plot(runs: Sequence[Run], knob: str, size: tuple[float, float] = WIDE) -> Figure | None:
+    """One line for each set of runs that differ only in `knob`, of `PLOTTED_KNOBS`. None if there is no such set."""
     families: defaultdict[str, dict[int, Run]] = defaultdict(dict)
     for run in runs:
         if run.results:
-            families[_with_one_step(run).settings.model_dump_json()][run.settings.recipe.steps] = run
-    lines = [[family[steps] for steps in sorted(family)] for family in families.values() if len(family) > 1]
+            families[_with(run, knob, 1).settings.model_dump_json()][getattr(run.settings.recipe, knob)] = run
+    lines = [dict(sorted(family.items())) for family in families.values() if len(family) > 1]
     if not lines:
         return None
     lines = lines[:_MOST_NAMES]
     height = size[1] + 0.17 * len(lines)
-    figure, axes = _figure("Most repairs (steps)", "pass@1 (%), with its 95% interval", (size[0], height))
-    labels = [each.name for each in name_runs([_with_one_step(line[0]) for line in lines])]
+    figure, axes = _figure(
+        f"Most {PLOTTED_KNOBS[knob]} ({knob})", "pass@1 (%), with its 95% interval", (size[0], height)
+    )
+    labels = [each.name for each in name_runs([_namesake(line[min(line)], knob) for line in lines])]
     for number, line in enumerate(lines):
         nudge = (number - (len(lines) - 1) / 2) * min(0.05, 0.3 / len(lines))  # so that the bars hide no other
-        places, scores = [run.settings.recipe.steps + nudge for run in line], [s for r in line if (s := score_of(r))]
+        places, scores = [value + nudge for value in line], [s for run in line.values() if (s := score_of(run))]
         colour, shape = _COLOURS[number % len(_COLOURS)], _SHAPES[number // len(_COLOURS)]
         lows, highs = ([100 * score.interval[side] for score in scores] for side in (0, 1))
         axes.vlines(places, lows, highs, color=colour, alpha=0.4)
         axes.plot(places, [100 * score.value for score in scores], f"{shape}-", color=colour, clip_on=False)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     _keep_to_percentages(axes)
     legend = figure.legend(
         axes.lines, [_wrapped(label, size) for label in labels], loc="outside lower center", frameon=False, fontsize=9
@@ -163,9 +168,15 @@ def steps_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure 
     return figure
 
 
-def _with_one_step(run: Run) -> Run:
-    """What the runs of one line have in common, and what it is named after."""
-    return Run(run.settings.model_copy(update={"recipe": run.settings.recipe.changed(steps=1)}))
+def _with(run: Run, knob: str, value: int) -> Run:
+    return Run(run.settings.model_copy(update={"recipe": run.settings.recipe.with_knobs({knob: value})}))
+
+
+def _namesake(run: Run, knob: str) -> Run:
+    """What a line is named after: the strategy that it passes through, if there is one."""
+    values = sorted({getattr(preset, knob) for preset in STRATEGIES.values()} - {0})
+    like = (_with(run, knob, value) for value in values)
+    return next((each for each in like if each.settings.recipe in STRATEGIES.values()), _with(run, knob, 1))
 
 
 def svg(figure: Figure) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from codecot.reporting.csv_files import cells_csv, write_results_csv
 from codecot.reporting.figures import as_data
-from codecot.reporting.plots import cost_plot, png, steps_plot
+from codecot.reporting.plots import PLOTTED_KNOBS, cost_plot, knob_plot, png
 from codecot.reporting.table_formats import latex, markdown
 from codecot.reporting.tables import audit_table, experiment_tables
 from codecot.storage.files import write_atomically
@@ -36,7 +36,8 @@ def _files(
     data = as_data(study, [experiment], audits)
     named = pool_seeds(study_runs(study, [experiment]))
     runs = [each.run for each in named]
-    plots = {"-steps.png": steps_plot(runs), "-cost.png": cost_plot(runs, [each.name for each in named])}
+    plots = {f"-{knob}.png": knob_plot(runs, knob) for knob in PLOTTED_KNOBS}
+    plots["-cost.png"] = cost_plot(runs, [each.name for each in named])
     return {
         ".md": markdown(tables, lead=data["answer"]["text"] if data["answer"] else ""),
         ".tex": latex(tables),

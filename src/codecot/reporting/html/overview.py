@@ -48,7 +48,7 @@ class Overview:
     best: Entry | None = None
     standings: list[Standing] = field(default_factory=list)
     plot: Plot | None = None
-    steps_plot: Plot | None = None
+    knob_plots: dict[str, Plot] = field(default_factory=dict)  # by what the knob limits, such as "repairs"
     search: Search | None = None
 
     def split_at_names(self, text: str) -> list[str]:
@@ -87,7 +87,11 @@ def _of_runs(entries: list[Entry]) -> Overview:
             "The front is the best score at each cost. Bars are 95% intervals.",
             functools.partial(plots.cost_plot, runs, names),
         ),
-        steps_plot=_plot("pass@1 against the limit on repairs.", functools.partial(plots.steps_plot, runs)),
+        knob_plots={
+            things: plot
+            for knob, things in plots.PLOTTED_KNOBS.items()
+            if (plot := _plot(f"pass@1 against the limit on {things}.", functools.partial(plots.knob_plot, runs, knob)))
+        },
     )
 
 
