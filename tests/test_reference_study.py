@@ -53,6 +53,7 @@ def cogs(folder):
         ("table4", "--table 4"),
         ("grid-strategy", "--grid strategy=standard,vanilla,self-exam,retry,guarded"),
         ("three-drafts/grid-strategy", "--grid strategy=retry,guarded --ensemble 3"),
+        ("grid-ensemble", "--strategy retry --grid ensemble=1,2,3,5,10,15,20"),
     ],
 )
 def test_the_published_tables_replay(replay, tmp_path, published, flags):
