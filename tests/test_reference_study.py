@@ -79,7 +79,7 @@ def test_standard_replays_from_both_engines(replay, file, passed, cut_off, token
 
 def test_the_best_recipe_has_its_published_test_score(replay):
     summary = replay("run", "--cog", OPTIMIZED / "best.cog", "--split", "test")
-    assert (summary["passed"], summary["tasks"]) == (37, 104)
+    assert (summary["passed"], summary["tasks"]) == (56, 104)
 
 
 @on_a_recorded_python
@@ -100,4 +100,4 @@ def test_cognify_writes_the_published_cog_files(tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
     written = tmp_path / "optimized" / "cognify" / "optimized_workflow_details"
     assert cogs(written) == cogs(OPTIMIZED / "cognify-front")
-    assert "Best: optimized/cognify/optimized_workflow_details/Optimization_2.cog" in done.stdout
+    assert "Best: optimized/cognify/optimized_workflow_details/Optimization_4.cog" in done.stdout
