@@ -41,6 +41,11 @@ def pass_counts(table):
         return {row["cell"]: int(row["passed"]) for row in csv.DictReader(rows)}
 
 
+def files_of(table):
+    # The JSON has more digits than SciPy's versions agree on.
+    return {ending: table.with_suffix(ending).read_bytes() for ending in (".md", ".csv", ".tex")}
+
+
 def cogs(folder):
     return {path.name: read_cog(path) for path in folder.glob("*.cog")}
 
@@ -63,8 +68,21 @@ def test_the_published_tables_replay(replay, tmp_path, published, flags):
     # One task's draft calls `int.is_integer`, which came with Python 3.12.
     assert pass_counts(ours) == pytest.approx(pass_counts(theirs), abs=0 if sys.version_info < (3, 12) else 1)
     if platform.python_version() == PUBLISHED_ON:
-        for ending in (".md", ".csv", ".tex"):  # the JSON has more digits than SciPy's versions agree on
-            assert ours.with_suffix(ending).read_bytes() == theirs.with_suffix(ending).read_bytes()
+        assert files_of(ours) == files_of(theirs)
+
+
+@pytest.mark.skipif(platform.python_version() != PUBLISHED_ON, reason="these repairs quote one Python's error texts")
+@pytest.mark.parametrize(
+    ("published", "flags", "replies"),
+    [
+        ("paper/grid-strategy", "--grid strategy=standard,paper", "paper-on-local-engine.jsonl.gz"),
+        ("table2", "--table 2 --limit 15", "table2-on-local-engine.jsonl.gz"),
+    ],
+)
+def test_the_tables_of_train_tasks_replay(replay, tmp_path, published, flags, replies):
+    replay("ablate", "--split", "train", *flags.split(), replies=RESULTS / replies)
+    theirs = RESULTS / published
+    assert files_of(tmp_path / "out" / theirs.name) == files_of(theirs)
 
 
 @pytest.mark.parametrize(
