@@ -1,6 +1,7 @@
 """Parses text that may not be Python at all: quietly, from any thread, and without ever raising."""
 
 import ast
+import contextlib
 import re
 import symtable
 import threading
@@ -15,13 +16,22 @@ _Result = TypeVar("_Result")
 _FILE_NAME = "<reply>"
 # Building a tree is not thread-safe in Python 3.11.
 _PARSER_LOCK = threading.Lock()
+_PARSER_RETRIES = 5
 _TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[(\[{]|[)\]}]""")
 _STRING_ENDS = {quote: re.compile(rf"(?:\\.?|(?!{quote}).)*+{quote}") for quote in ('"""', "'''")}
 _NEVER_IN_BRACKETS = re.compile(r"(?:def|class|import|assert) |```")
 
 
 def parse(source: str) -> ast.Module | None:
-    return _quietly(lambda: ast.parse(source, _FILE_NAME))
+    return _quietly(lambda: _tree(source))
+
+
+def _tree(source: str) -> ast.Module:
+    # Libraries parse too, without our lock. If one does so while a tree is being built, Python 3.11 raises SystemError.
+    for _ in range(_PARSER_RETRIES):
+        with contextlib.suppress(SystemError):
+            return ast.parse(source, _FILE_NAME)
+    return ast.parse(source, _FILE_NAME)
 
 
 def global_names(source: str) -> tuple[set[str], set[str]]:
