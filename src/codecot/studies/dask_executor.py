@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import importlib.metadata
 import logging
 import platform
@@ -79,6 +80,8 @@ def dask_executor(address: str) -> Iterator[DaskExecutor]:
 
 
 def _connect(address: str) -> distributed.Client:
+    # An earlier client that is collected while this one starts waits for a lock that its own thread holds.
+    gc.collect()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)  # ours is checked below
