@@ -6,7 +6,7 @@ from codecot.modules.worked_examples import worded_for
 from codecot.parsing.cases import read_cases, read_examples
 from codecot.parsing.code import Code, read_code
 from codecot.parsing.statements import find_entry_point
-from codecot.pipeline.repair import feedback
+from codecot.pipeline.loop import feedback
 from codecot.pipeline.selection import attempt_of
 from codecot.sandbox import shared_sandbox
 from codecot.solution import Case

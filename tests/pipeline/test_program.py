@@ -2,7 +2,7 @@ import pytest
 from support.scripted import block
 
 import codecot
-from codecot.modules.worked_examples import WORKED_EXAMPLES, WORKED_TESTS
+from codecot.modules.worked_examples import WORKED_EXAMPLES
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.sandbox import shared_sandbox
 from codecot.task import Task
@@ -71,7 +71,7 @@ def test_worked_examples_are_right(example):
     from codecot.parsing.cases import read_examples
 
     cases = read_examples(example.prompt, example.function)
-    cases += WORKED_TESTS[example.function].splitlines()
+    cases += example.tests.splitlines()
     run = shared_sandbox().run_cases([example.prompt + example.code], cases, watch=example.function)[0]
     assert {result.status for result in run.results} == {"passed"}
 

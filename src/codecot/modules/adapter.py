@@ -7,7 +7,7 @@ DSPy's own adapters mark fields with headers, which small models fail to echo. H
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -23,7 +23,7 @@ from codecot.parsing.cases import read_cases
 from codecot.parsing.code import Code, read_code
 
 # Fields that are shown in a code fence. A field's `desc` is its caption, or for an output what to write.
-_FENCED = dict.fromkeys(("prompt", "code", "tests", "repair", "module"), "python")
+_FENCED = ("prompt", "code", "tests", "repair", "module")
 
 Reader = Callable[[str], dict[str, Any]]
 
@@ -58,35 +58,11 @@ def _question(signature: type[dspy.Signature], values: Mapping[str, Any]) -> str
 
 
 def _shown(name: str, value: Any) -> str:
-    return fenced(str(value), _FENCED[name]) if name in _FENCED else str(value).strip()
+    return fenced(str(value)) if name in _FENCED else str(value).strip()
 
 
 def _description(field: Any) -> str:
     return str(field.json_schema_extra["desc"])
-
-
-@dataclass
-class _PlainChat:
-    """The DSPy adapter of a single call."""
-
-    read: Reader
-    json_schema: dict[str, Any] | None
-
-    def __call__(
-        self,
-        lm: dspy.BaseLM,
-        lm_kwargs: dict[str, Any],
-        signature: type[dspy.Signature],
-        demos: list[dict[str, Any]],
-        inputs: dict[str, Any],
-    ) -> list[dict[str, Any]]:
-        model = model_for(lm)
-        request = build_request(model, as_prompt(messages_for(signature, demos, inputs)), lm_kwargs)
-        if self.json_schema:
-            response_format = {"type": "json_schema", "schema": self.json_schema}
-            request = replace(request, config=replace(request.config, response_format=response_format))
-        outputs = self.read(model(request, rollout_id=lm_kwargs.get("rollout_id")).text or "")
-        return [{name: outputs[name] for name in signature.output_fields}]
 
 
 def ask(
@@ -115,6 +91,19 @@ def ask(
         max_tokens: The reply's limit, in place of the model's usual one.
         json_schema: What the reply should conform to.
     """
+
+    def plain_chat(
+        lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, demos: list[Any], inputs: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        """The DSPy adapter of this one call."""
+        asked = model_for(lm)
+        request = build_request(asked, as_prompt(messages_for(signature, demos, inputs)), lm_kwargs)
+        if json_schema:
+            response_format = {"type": "json_schema", "schema": json_schema}
+            request = replace(request, config=replace(request.config, response_format=response_format))
+        outputs = read(asked(request, rollout_id=lm_kwargs.get("rollout_id")).text or "")
+        return [{name: outputs[name] for name in signature.output_fields}]
+
     outer = current_asking()
     if sample is None:
         sample = outer.sample
@@ -122,7 +111,7 @@ def ask(
     upcoming = outer.upcoming if sample == outer.sample else ()
     with (
         asking(lm, purpose or outer.purpose, sample, outer.temperature, upcoming, max_tokens) as exchanges,
-        dspy.context(adapter=_PlainChat(read, json_schema)),
+        dspy.context(adapter=plain_chat),
     ):
         prediction = predictor(**inputs)
     # Added afterwards, which keeps it out of DSPy's trace and so out of demos.

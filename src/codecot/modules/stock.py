@@ -1,26 +1,18 @@
-"""The DSPy modules that CodeCoT is made of: Draft, TestWriter and Refine, and Namer for a task in plain words."""
+"""The DSPy modules that CodeCoT is made of: Draft, TestWriter and Refine. Also a stub for a task in plain words."""
 
 import ast
 import builtins
 import keyword
 import re
+from typing import Any
 
 import dspy
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.models.model import Model
 from codecot.models.request import well_formed
-from codecot.modules.adapter import Reader, ask, code_in, tests_in
-from codecot.modules.worked_examples import (
-    PARKING,
-    PARKING_DIAGNOSIS,
-    PARKING_FEEDBACK,
-    PARKING_MISTAKE,
-    PARKING_TESTS,
-    WORKED_EXAMPLES,
-    WORKED_TESTS,
-    worded_for,
-)
+from codecot.modules.adapter import ask, code_in, tests_in
+from codecot.modules.worked_examples import PARKING, WORKED_EXAMPLES, WORKED_REPAIR, worded_for
 from codecot.parsing.blocks import without_thinking
 from codecot.parsing.statements import find_entry_point
 from codecot.parsing.syntax import Function, parse
@@ -43,13 +35,21 @@ def with_reasoning(signature: type[dspy.Signature], wanted: str) -> type[dspy.Si
     return signature.prepend("reasoning", dspy.OutputField(desc=wanted), type_=str)  # type: ignore[no-any-return]
 
 
-def code_reader(prompt: str, function: str, field: str = "code", with_tests: bool = False) -> Reader:
-    def read(reply: str) -> dict[str, str]:
-        code = code_in(reply, prompt, function)
-        tests = {"tests": tests_in(reply, function)} if with_tests else {}
-        return {"reasoning": code.reasoning, field: code.source, **tests}
+def _ask_about_task(
+    predictor: dspy.Predict, purpose: str, prompt: str, function: str | None, inputs: dict[str, str], **options: Any
+) -> dspy.Prediction:
+    """Asks `predictor` in the words for this kind of task, and reads the code and tests that its signature wants."""
+    name, wanted = function or find_entry_point(prompt) or "", predictor.signature.output_fields.keys()
 
-    return read
+    def read(reply: str) -> dict[str, str]:
+        fields = {"tests": tests_in(reply, name)} if "tests" in wanted else {}
+        if wanted - {"tests"}:
+            code = code_in(reply, prompt, name)
+            fields |= {"reasoning": code.reasoning, "code": code.source, "repair": code.source}
+        return fields
+
+    values = {"prompt": prompt, **inputs, "function": name, **worded_for(predictor, prompt, name)}
+    return ask(predictor, values, purpose=purpose, read=read, **options)
 
 
 class Draft(dspy.Module):
@@ -74,18 +74,12 @@ class Draft(dspy.Module):
             signature = signature.append("tests", dspy.OutputField(desc=_TESTS_WANTED), type_=str)
             last_line += " End with five plain assert statements that test it."
         self.predict = dspy.Predict(signature.with_updated_fields("function", desc=last_line))
-        self.predict.demos = [
-            dspy.Example(**example._asdict(), **{"tests": WORKED_TESTS[example.function]} if inline_tests else {})
-            for example in WORKED_EXAMPLES[:shots]
-        ]
+        self.predict.demos = [each.demo() if inline_tests else each.demo("tests") for each in WORKED_EXAMPLES[:shots]]
 
     def forward(
         self, prompt: str, function: str | None = None, *, sample: int | None = None, model: Model | None = None
     ) -> dspy.Prediction:
-        function = function or find_entry_point(prompt) or ""
-        inputs = {"prompt": prompt, "function": function, **worded_for(self.predict, prompt, function)}
-        read = code_reader(prompt, function, with_tests="tests" in self.predict.signature.output_fields)
-        return ask(self.predict, inputs, purpose="draft", read=read, model=model, sample=sample)
+        return _ask_about_task(self.predict, "draft", prompt, function, {}, model=model, sample=sample)
 
 
 class WriteTests(dspy.Signature):
@@ -109,16 +103,10 @@ class TestWriter(dspy.Module):
     def __init__(self) -> None:
         super().__init__()
         self.predict = dspy.Predict(WriteTests)
-        self.predict.demos = [dspy.Example(prompt=PARKING.prompt, function=PARKING.function, tests=PARKING_TESTS)]
+        self.predict.demos = [PARKING.demo("reasoning", "code")]
 
     def forward(self, prompt: str, function: str | None = None, *, model: Model | None = None) -> dspy.Prediction:
-        name = function or find_entry_point(prompt) or ""
-
-        def read(reply: str) -> dict[str, str]:
-            return {"tests": tests_in(reply, name)}
-
-        inputs = {"prompt": prompt, "function": name, **worded_for(self.predict, prompt, name)}
-        return ask(self.predict, inputs, purpose="tests", read=read, model=model)
+        return _ask_about_task(self.predict, "tests", prompt, function, {}, model=model)
 
 
 class RepairFunction(dspy.Signature):
@@ -144,25 +132,13 @@ class Refine(dspy.Module):
         super().__init__()
         reasoning = "First think step by step: find the cause of the failure in a few numbered steps."
         self.predict = dspy.Predict(with_reasoning(RepairFunction, reasoning) if cot else RepairFunction)
-        self.predict.demos = [
-            dspy.Example(
-                prompt=PARKING.prompt,
-                code=PARKING_MISTAKE,
-                feedback=PARKING_FEEDBACK,
-                function=PARKING.function,
-                reasoning=PARKING_DIAGNOSIS,
-                repair=PARKING.code,
-            )
-        ]
+        self.predict.demos = [dspy.Example(WORKED_REPAIR)]
 
     def forward(
         self, prompt: str, code: str, feedback: str, function: str | None = None, *, model: Model | None = None
     ) -> dspy.Prediction:
-        function = function or find_entry_point(prompt) or ""
-        inputs = {"prompt": prompt, "code": code, "feedback": feedback, "function": function}
-        inputs |= worded_for(self.predict, prompt, function)
-        read = code_reader(prompt, function, field="repair")
-        return ask(self.predict, inputs, purpose="refine", read=read, model=model)
+        inputs = {"code": code, "feedback": feedback}
+        return _ask_about_task(self.predict, "refine", prompt, function, inputs, model=model)
 
 
 _MOST_USAGE_CHARACTERS = 600
@@ -177,29 +153,10 @@ class WriteSignature(dspy.Signature):
     code: str = dspy.OutputField(desc="Write only the def line, in one Python code block.")
 
 
-class Namer(dspy.Module):
-    """Gives a task in plain words a signature, so that drafts and tests agree on how it is called.
-
-    Namer()(task="Count the working days between two dates.").code   # a def line, or empty
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.predict = dspy.Predict(WriteSignature)
-        self.predict.demos = [
-            dspy.Example(
-                task="Work out the fee for a stay of so many minutes in a car park.",
-                code="def parking_fee(minutes: int) -> int:",
-            )
-        ]
-
-    def forward(self, task: str, tests: str = "", *, model: Model | None = None) -> dspy.Prediction:
-        def read(reply: str) -> dict[str, str]:
-            found = _SIGNATURE.findall(without_thinking(reply))
-            # A model that writes the whole program anyway may put private helpers first.
-            return {"code": min(found, key=lambda line: "def _" in line, default="")}
-
-        return ask(self.predict, {"task": task, "tests": tests}, purpose="signature", read=read, model=model)
+def _signature_in(reply: str) -> dict[str, str]:
+    found = _SIGNATURE.findall(without_thinking(reply))
+    # A model that writes the whole program anyway may put private helpers first.
+    return {"code": min(found, key=lambda line: "def _" in line, default="")}
 
 
 def stub_for(task: str, name: str | None = None, usage: str = "", model: Model | None = None) -> str:
@@ -216,7 +173,10 @@ def stub_for(task: str, name: str | None = None, usage: str = "", model: Model |
         raise InputError("The task is empty. Say what the function should do.")
     if name and (not name.isidentifier() or keyword.iskeyword(name)):
         raise InputError(f"{name!r} cannot be the name of the new function. Give a Python identifier.")
-    signature = Namer()(task=task, tests=usage[:_MOST_USAGE_CHARACTERS], model=model).code
+    namer, inputs = dspy.Predict(WriteSignature), {"task": task, "tests": usage[:_MOST_USAGE_CHARACTERS]}
+    example = "Work out the fee for a stay of so many minutes in a car park."
+    namer.demos = [dspy.Example(task=example, code="def parking_fee(minutes: int) -> int:")]
+    signature = ask(namer, inputs, purpose="signature", read=_signature_in, model=model).code
     tree = parse(f"{signature} pass") if signature else None
     if not tree or not isinstance(function := tree.body[0], Function):
         raise CodeCoTError("The model proposed no signature. Write the stub yourself, and give that instead.")

@@ -19,6 +19,10 @@ class WorkedExample(NamedTuple):
     function: str
     reasoning: str
     code: str
+    tests: str
+
+    def demo(self, *without: str) -> dspy.Example:
+        return dspy.Example(self._asdict()).without(*without)
 
 
 PARKING = WorkedExample(
@@ -43,6 +47,13 @@ def parking_fee(minutes: int) -> int:
         return 0
     hours = (minutes + 59) // 60
     return min(3 * hours, 20)
+""",
+    tests="""\
+assert parking_fee(10) == 0
+assert parking_fee(61) == 6
+assert parking_fee(15) == 0
+assert parking_fee(60) == 3
+assert parking_fee(900) == 20
 """,
 )
 
@@ -71,6 +82,13 @@ def read_settings(text):
             settings[name.strip()] = value.strip()
     return settings
 """,
+    tests="""\
+assert read_settings("host = a") == {"host": "a"}
+assert read_settings("query = x=1") == {"query": "x=1"}
+assert read_settings("a=1\\nb=2") == {"a": "1", "b": "2"}
+assert read_settings("note") == {}
+assert read_settings("") == {}
+""",
 )
 
 CHAIN_OF_COMMAND = WorkedExample(
@@ -97,6 +115,13 @@ def superiors(manager_of: Dict[str, str], role: str) -> List[str]:
         above.append(role)
     return above
 """,
+    tests="""\
+assert superiors({"cook": "chef", "chef": "owner"}, "cook") == ["chef", "owner"]
+assert superiors({"cook": "chef", "chef": "owner"}, "chef") == ["owner"]
+assert superiors({"cook": "chef", "waiter": "host"}, "waiter") == ["host"]
+assert superiors({"cook": "chef"}, "chef") == []
+assert superiors({}, "cook") == []
+""",
 )
 
 FERRY = WorkedExample(
@@ -121,57 +146,29 @@ def ferry_trips(weights, limit):
         room -= weight
     return trips
 """,
-)
-
-WORKED_EXAMPLES = (PARKING, SETTINGS, CHAIN_OF_COMMAND, FERRY)
-
-# The test writer and the repairer each see one example whatever `shots` is, so that recipes share their requests.
-PARKING_TESTS = """\
-assert parking_fee(10) == 0
-assert parking_fee(61) == 6
-assert parking_fee(15) == 0
-assert parking_fee(60) == 3
-assert parking_fee(900) == 20
-"""
-
-# What the worked examples end with where Draft writes the tests too.
-WORKED_TESTS = {
-    PARKING.function: PARKING_TESTS,
-    SETTINGS.function: """\
-assert read_settings("host = a") == {"host": "a"}
-assert read_settings("query = x=1") == {"query": "x=1"}
-assert read_settings("a=1\\nb=2") == {"a": "1", "b": "2"}
-assert read_settings("note") == {}
-assert read_settings("") == {}
-""",
-    CHAIN_OF_COMMAND.function: """\
-assert superiors({"cook": "chef", "chef": "owner"}, "cook") == ["chef", "owner"]
-assert superiors({"cook": "chef", "chef": "owner"}, "chef") == ["owner"]
-assert superiors({"cook": "chef", "waiter": "host"}, "waiter") == ["host"]
-assert superiors({"cook": "chef"}, "chef") == []
-assert superiors({}, "cook") == []
-""",
-    FERRY.function: """\
+    tests="""\
 assert ferry_trips([4, 5, 3, 9], 10) == 3
 assert ferry_trips([5, 5], 10) == 1
 assert ferry_trips([6, 5], 10) == 2
 assert ferry_trips([10], 10) == 1
 assert ferry_trips([], 10) == 0
 """,
-}
+)
 
-PARKING_MISTAKE = PARKING.code.replace("(minutes + 59) // 60", "minutes // 60")
+WORKED_EXAMPLES = (PARKING, SETTINGS, CHAIN_OF_COMMAND, FERRY)
 
-PARKING_FEEDBACK = """\
-This test fails:
-assert parking_fee(61) == 6
-Expected: 6
-Actual: 3
-AssertionError"""
-
-PARKING_DIAGNOSIS = """\
+# The test writer and the repairer each see one example whatever `shots` is, so that recipes share their requests.
+_MISTAKE = ("(minutes + 59) // 60", "minutes // 60")
+WORKED_REPAIR = {
+    "prompt": PARKING.prompt,
+    "code": PARKING.code.replace(*_MISTAKE),
+    "feedback": "This test fails:\nassert parking_fee(61) == 6\nExpected: 6\nActual: 3\nAssertionError",
+    "function": PARKING.function,
+    "reasoning": """\
 1. A stay of 61 minutes has two started hours, but minutes // 60 rounds down to one.
-2. Round up instead, by adding 59 before dividing."""
+2. Round up instead, by adding 59 before dividing.""",
+    "repair": PARKING.code,
+}
 
 
 class WorkedProgram(NamedTuple):
@@ -313,8 +310,6 @@ for _ in range(int(input())):
 
 WORKED_PROGRAMS = (CAR_PARK, LOCKERS, THEATRE, CROSSINGS)
 
-CAR_PARK_MISTAKE = CAR_PARK.code.replace("(minutes + 59) // 60", "minutes // 60")
-
 CAR_PARK_FEEDBACK = r"""This test fails:
 assert run_program('2\n61 5\n') == '6\n'
 Expected: '6\n'
@@ -396,7 +391,7 @@ def _demo_for(demo: Mapping[str, Any], kind: Kind) -> Mapping[str, Any]:
 def _as_program(demo: dict[str, str], program: WorkedProgram) -> dict[str, str]:
     demo |= {"prompt": program.prompt, "function": MAIN, "tests": program.tests}
     if "repair" in demo:  # the stock diagnosis holds for this mistake too
-        return demo | {"code": CAR_PARK_MISTAKE, "feedback": CAR_PARK_FEEDBACK, "repair": program.code}
+        return demo | {"code": program.code.replace(*_MISTAKE), "feedback": CAR_PARK_FEEDBACK, "repair": program.code}
     return demo | {"reasoning": program.reasoning, "code": program.code}
 
 
