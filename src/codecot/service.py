@@ -1,12 +1,14 @@
-"""Serves a recipe through OpenAI's chat completions API."""
+"""Serves a recipe through OpenAI's chat completions API: finds the task in a client's messages, and answers it."""
 
+import ast
 import asyncio
+import builtins
 import ipaddress
 import json
 import logging
+import re
 import secrets
 import textwrap
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
@@ -25,9 +27,12 @@ from codecot.exchange import Cost, Exchange
 from codecot.models.model import Model
 from codecot.models.request import BudgetSpent, Cancelled, ContextOverflow, ModelChanged, ModelError, Unavailable
 from codecot.modules.adapter import fenced
-from codecot.parsing.chat import read_question
+from codecot.parsing.blocks import find_blocks
+from codecot.parsing.statements import find_entry_point, read_prompt
+from codecot.parsing.syntax import calls_in, is_stub, parse
 from codecot.pipeline.program import CodeCoT
 from codecot.solution import Solution
+from codecot.task import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +50,26 @@ _FAILURES: list[tuple[type[Exception], int, str]] = [
     (InputError, 400, "invalid_task"),
     (CodeCoTError, 502, "model_error"),
 ]
+# A line of prose made of these words alone only asks for an answer, as a harness's wrapping does. Leaving it out makes
+# the request the one that `codecot run` sends. Any other line may say what the code must do, and is kept.
+_WRAPPING = frozenset(
+    re.findall(
+        r"\w+",
+        """a above according ai all also an and answer any are as ask assistant at based be before below block body by
+        can code coding complete completion contain contained correct could definition describe described description
+        do docstring done efficient else enclose enclosed end entire exactly expert explain explanation fence fenced
+        fill final finish follow following for format full fully function give given good have hello help helpful here
+        hi i implement implementation in include including inside into is it its just like make markdown me method
+        missing must my need needed no not nothing of one only or other our output pass please problem program
+        programmer programming provide provided py python python3 read reply respond response rest return s script self
+        should signature single snippet so solution solve specification specified step stub sure task test text thank
+        that the then these think this to use using want we will with within without would wrap wrapped write you
+        your""",
+    )
+)
+# These words restrict the code, unless their line speaks of the reply's form: "Return the code, and nothing else."
+_RESTRICTING = {"no", "not", "nothing", "return", "without"}
+_FORM = {"answer", "block", "code", "explain", "explanation", "implementation", "markdown", "response", "solution"}
 
 
 class _Refusal(HTTPException):
@@ -98,7 +123,7 @@ class Service:
     def __init__(self, build: Callable[[Model], CodeCoT], model: Model, workers: int, key: str | None = None) -> None:
         self._build, self._model, self._key = build, model, key
         self._workers = anyio.CapacityLimiter(workers)
-        self._open_requests = 0
+        self._open_requests = asyncio.Semaphore(MAX_OPEN_REQUESTS)
         self._listing = {"id": MODEL_NAME, "object": "model", "created": int(time.time()), "owned_by": "codecot"}
         self.app = Starlette(
             routes=[Route("/v1/models", self._models), Route("/v1/chat/completions", self._chat, methods=["POST"])],
@@ -112,9 +137,7 @@ class Service:
                 raise _Refusal(401, "invalid_api_key", "Send the service's key as your API key.")
         # A browser names the page that sent a request. A page whose own name leads here gives itself away by the host.
         elif "origin" in request.headers or not is_loopback(request.url.hostname or ""):
-            raise _Refusal(
-                403, "forbidden", "Web pages and other hosts need a key. Set CODECOT_SERVE_KEY, and send it."
-            )
+            raise _Refusal(403, "forbidden", "Web pages and other hosts need a key. Set one in CODECOT_SERVE_KEY.")
 
     async def _models(self, request: Request) -> Response:
         self._admit(request)
@@ -122,14 +145,16 @@ class Service:
 
     async def _chat(self, request: Request) -> Response:
         self._admit(request)
-        if self._open_requests >= MAX_OPEN_REQUESTS:
+        if self._open_requests.locked():
             raise _Refusal(429, "rate_limit_exceeded", f"{MAX_OPEN_REQUESTS} requests are open. Try again later.")
-        self._open_requests += 1
-        try:
+        async with self._open_requests:
             body = await _read_body(request)
-            solutions = await self._while_connected(request, body)
-        finally:
-            self._open_requests -= 1
+            # After the body, only the end of the connection can come. From then on the model is asked nothing more.
+            hang_up = asyncio.ensure_future(request.receive())
+            try:
+                solutions = await anyio.to_thread.run_sync(self._solve, body, hang_up.done, limiter=self._workers)
+            finally:
+                hang_up.cancel()
         completion = _completion(solutions)
         if not body.stream:
             return Response(json.dumps(completion), media_type="application/json")
@@ -137,21 +162,6 @@ class Service:
         chunks = _chunks(completion, with_usage=bool(body.stream_options and body.stream_options.include_usage))
         events = [f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]")]
         return Response("".join(events), media_type="text/event-stream")
-
-    async def _while_connected(self, request: Request, body: _Body) -> list[Solution]:
-        """Solves in a worker's thread, which asks the model nothing more once the client has hung up."""
-        hung_up = threading.Event()
-
-        async def watch() -> None:
-            await request.receive()  # after the body, only the end of the connection can come
-            hung_up.set()
-
-        watcher = asyncio.create_task(watch())
-        try:
-            return await anyio.to_thread.run_sync(self._solve, body, hung_up.is_set, limiter=self._workers)
-        finally:
-            watcher.cancel()
-            hung_up.set()
 
     def _solve(self, body: _Body, has_hung_up: Callable[[], bool]) -> list[Solution]:
         if not (messages := body.texts_of("user")):
@@ -161,21 +171,17 @@ class Service:
         samples = range(1, body.n + 1) if body.n and body.n > 1 else [0]  # as `codecot run --samples` numbers them
 
         def solve() -> list[Solution]:
-            program = self._build(self._model.until(has_hung_up).through(_once_each()))
+            known: dict[str, Exchange] = {}  # the samples share what they all ask, even without a reply store
+            model = self._model.until(has_hung_up)
+            program = self._build(model.through(lambda key, ask: known.get(key) or known.setdefault(key, ask())))
             with dspy.context(disable_history=True, trace=None):  # DSPy would otherwise remember every prompt
-                return [program(**vars(question), sample=sample, seed=body.seed or 0).solution for sample in samples]
+                return [program(**question, sample=sample, seed=body.seed or 0).solution for sample in samples]
 
         try:
             return solve()
         except ModelChanged:  # a service outlives its model's weights, and one answer must not mix two versions
             self._model = self._model.reconnected()
             return solve()
-
-
-def _once_each() -> Callable[[str, Callable[[], Exchange]], Exchange]:
-    """Makes a hook under which the samples of one request share what they all ask, even without a reply store."""
-    known: dict[str, Exchange] = {}
-    return lambda key, ask: known.get(key) or known.setdefault(key, ask())
 
 
 def is_loopback(host: str) -> bool:
@@ -203,37 +209,98 @@ async def _read_body(request: Request) -> _Body:
         raise _Refusal(400, "invalid_request", f"{field or 'The body'}: {problem['msg']}.") from None
 
 
+def read_question(messages: list[str], tests: str = "", instructions: str = "") -> dict[str, str | None]:
+    """The arguments of `CodeCoT` for the user's messages, the tests that came beside them, and the system message.
+
+    The last message stands alone if it has a stub or tests, and else adds to those before it.
+    """
+    message = messages[-1].removeprefix("\ufeff").replace("\r\n", "\n")
+    entry_point = _entry_point(message)
+    sources = [message] if entry_point else [block.text for block in find_blocks(message)]
+    code, own_tests, code_lines = [], [], set()
+    for source in sources:
+        source = textwrap.dedent(source) if source[:1].isspace() and source != message else source
+        if found := _entry_point(source):
+            entry_point = found
+            code.append(source)
+        elif _called_by_asserts(source):
+            own_tests.append(source)
+        elif not entry_point and parse(source):  # what the stub may use
+            code.append(source)
+        else:
+            continue
+        code_lines |= set(map(str.strip, source.splitlines()))
+    tests = "\n".join([tests, *own_tests])
+
+    notes = [line for line in instructions.splitlines() if _says_more(line)]
+    if not entry_point:
+        task = "\n\n".join([*notes, *([] if own_tests else messages[:-1]), message])
+        return {"task": task, "entry_point": _called_by_asserts(tests), "tests": tests}
+    prose = (line for line in message.splitlines() if line.strip() not in code_lines)
+    notes += [line.removeprefix("# ") for line in prose if _says_more(line.replace(f"`{entry_point}`", ""))]
+    prompt = "".join(f"# {line}\n" for line in notes) + "\n\n".join(code)
+    return {"prompt": prompt, "entry_point": entry_point, "tests": tests}
+
+
+def _says_more(line: str) -> bool:
+    words = {word if word in _WRAPPING else word.removesuffix("s") for word in re.findall(r"\w+", line.lower())}
+    return not words <= _WRAPPING or bool(words & _RESTRICTING and not words & _FORM)
+
+
+def _entry_point(source: str) -> str | None:
+    """What `source` leaves to be written: a stub, a contest's program, or the function that a lone docstring calls."""
+    body = read_prompt(source).body
+    found = find_entry_point(source) if body else None
+    for node in reversed(body):
+        if is_stub(node):
+            return found
+        if isinstance(node, ast.ClassDef) and (stubs := [each for each in node.body if is_stub(each)]):
+            return f"{node.name}.{getattr(stubs[-1], 'name', '')}"
+    docstring = ast.get_docstring(ast.Module(body, [])) or ""
+    if found:
+        return found if found == MAIN and docstring else None
+    examples = "\n".join(re.findall(r"(?m)^assert .*", docstring))
+    return _called_by_asserts(examples) or next(reversed(_asserted_calls(examples)), None)  # it may be named `sum`
+
+
+def _called_by_asserts(source: str) -> str | None:
+    """The function that the last assert in `source` tests: its outermost call, but for built-ins such as `set`."""
+    return next((name for name in _asserted_calls(source) if not hasattr(builtins, name)), None)
+
+
+def _asserted_calls(source: str) -> list[str]:
+    asserts = [node for node in ast.walk(parse(source) or ast.Pass()) if isinstance(node, ast.Assert)]
+    return [call.func.id for each in asserts[::-1] for call in calls_in(each.test) if isinstance(call.func, ast.Name)]
+
+
 def _completion(solutions: list[Solution]) -> dict[str, Any]:
     """Usage counts each request behind the answers once, stored or not, as the cost of a run does."""
     exchanges = {exchange.key: exchange for solution in solutions for exchange in solution.exchanges}
     cost = Cost.total(exchange.cost for exchange in exchanges.values())
-    verdicts = [{"verdict": solution.verdict, "reason": solution.reason} for solution in solutions]
+    choices = [_choice(index, solution) for index, solution in enumerate(solutions)]
     return {
         "id": f"chatcmpl-{secrets.token_hex(12)}",
         "object": "chat.completion",
         "created": int(time.time()),
         "model": MODEL_NAME,
-        "choices": [
-            {
-                "index": index,
-                "message": {"role": "assistant", "content": fenced(solution.code)},
-                "finish_reason": _finish_reason(solution),
-                "codecot": verdicts[index],
-            }
-            for index, solution in enumerate(solutions)
-        ],
+        "choices": choices,
         "usage": {
             "prompt_tokens": cost.prompt_tokens,
             "completion_tokens": cost.completion_tokens,
             "total_tokens": cost.tokens,
         },
-        "codecot": verdicts[0] | {"requests": cost.requests, "dollars": cost.dollars},
+        "codecot": choices[0]["codecot"] | {"requests": cost.requests, "dollars": cost.dollars},
     }
 
 
-def _finish_reason(solution: Solution) -> str:
+def _choice(index: int, solution: Solution) -> dict[str, Any]:
     last = None if solution.answer.exchange is None else solution.exchanges[solution.answer.exchange]
-    return "content_filter" if last and last.filtered else "length" if last and last.cut_off else "stop"
+    return {
+        "index": index,
+        "message": {"role": "assistant", "content": fenced(solution.code)},
+        "finish_reason": "content_filter" if last and last.filtered else "length" if last and last.cut_off else "stop",
+        "codecot": {"verdict": solution.verdict, "reason": solution.reason},
+    }
 
 
 def _chunks(completion: dict[str, Any], with_usage: bool) -> Iterator[dict[str, Any]]:

@@ -6,8 +6,7 @@ import pytest
 
 from codecot.parsing.cases import read_cases, read_examples
 from codecot.parsing.code import read_code, whole_program
-from codecot.parsing.syntax import literal_value, parse, syntax_error
-from codecot.parsing.trees import names_read, normal_form
+from codecot.parsing.syntax import literal_value, names_read, normal_form, parse, syntax_error
 
 
 @pytest.mark.slow

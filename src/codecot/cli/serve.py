@@ -46,7 +46,11 @@ def serve(
     model = model_options.connect(model_names, keep_replies=not no_store)
     recipe_options.warn_if_tuned_on_other(model)
     asked = [rung or model for rung in spec.build(model).rung_models()]
-    with _listen(host, port) as listener:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port} ({error.strerror}). Give another --port or --host.") from None
+    with listener:
         for each in asked:
             each.check()
         service = Service(spec.build, model, workers or asked[0].default_workers, key)
@@ -58,12 +62,3 @@ def serve(
             uvicorn.Server(config).run([listener])
         finally:
             log.info("Spent %s.", describe(model.spent))
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port} ({error.strerror}). Give another --port or --host."
-        ) from None

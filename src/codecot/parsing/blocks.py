@@ -5,7 +5,6 @@ follows. Code may stand among prose, in `<code>`, or in a fence that is indented
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from codecot.parsing.syntax import Lexer, is_blank, margin, parse
@@ -38,19 +37,19 @@ _TAGS_AT_EDGE = re.compile(rf"^{_TAG}++|(?: ?{_TAG}){{1,8}}+[ \t]*+$", re.MULTIL
 _NO_BREAK_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
 _CODE_ELEMENT = re.compile(r"^(?:<pre>)?<code>((?:(?!</?code>).)*+)</code>(?:</pre>)?[ \t]*$", re.MULTILINE | re.DOTALL)
 _QUOTED_FENCE = re.compile(r"^> ?```.*(?:\n>.*)*+", re.MULTILINE)
-_QUOTE_MARK = re.compile("^> ?", re.MULTILINE)
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")
 # Looking further for the end of a string would make a reply with many broken ones quadratic.
 _MOST_QUOTED_FENCES = 16
 _PYTHON_LABEL = re.compile(r"|i?py(thon)?[\d.]*|pycon|python-repl|code", re.IGNORECASE)
 _DEFINITION = re.compile(r"^[ \t]*+(?:async )?def \w+\(.*:[ \t]*$", re.MULTILINE)
 _CODE_LINE = re.compile(
-    r"""(?:async\ )?def\ +\w+\ *[(\[] | class\ \w+\ *[(:\[] | @\w | from\ [\w.]+\ import\b | import\ \w
+    r"""\s*+(?:
+        (?:async\ )?def\ +\w+\ *[(\[] | class\ \w+\ *[(:\[] | @\w | from\ [\w.]+\ import\b | import\ \w
       | (?:assert|return|yield|raise|global|del)\b | (?:pass|break|continue)$
       | (?:if|elif|else|for|while|with|try|except|finally|match|async)\b.*(?::|[\\(\[,]$|\b(?:and|or)$)
       | (?:if|elif|while)\ (?:not\ )?[\w.]*+\(
       | [\w.]++(?:\[[^=]*\])?(?:,\ *\w++)*+(?::\ [\w.\[\],|\ ]+?)?\ ?(?:[-+*/%|&^]|//)?=(?!=)
-      | [\w.]++\( | >>>\  | \"\"\"""",
+      | [\w.]++\( | >>>\  | \"\"\")""",
     re.VERBOSE,
 )
 
@@ -62,7 +61,7 @@ def without_thinking(reply: str) -> str:
 def split_thinking(reply: str) -> tuple[str, bool]:
     """The answer, with plain line ends and no thoughts, and whether it stops mid-thought or at the length limit."""
     is_cut = len(reply) > MAX_REPLY_CHARACTERS
-    reply = _plainly_fenced(_plain(reply[:MAX_REPLY_CHARACTERS]))
+    reply = _plain(reply[:MAX_REPLY_CHARACTERS])
     parts: list[str] = []
     start = position = 0
     while mark := _THOUGHT_MARK.search(reply, position):
@@ -81,18 +80,12 @@ def split_thinking(reply: str) -> tuple[str, bool]:
 
 
 def _plain(text: str) -> str:
-    """Without what Python cannot compile and a reader cannot see."""
+    """Without what Python cannot compile and a reader cannot see, and with ordinary fences around code."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
-    if "\xa0" in text:
-        text = _NO_BREAK_INDENT.sub(lambda indent: " " * len(indent[0]), text)
-    return text.encode(errors="replace").decode()
-
-
-def _plainly_fenced(reply: str) -> str:
-    """With ordinary fences for code in a Markdown quotation or, if there is no fence at all, in `<code>`."""
-    if "```" in reply:
-        return _QUOTED_FENCE.sub(lambda quoted: _QUOTE_MARK.sub("", quoted[0]), reply)
-    return _CODE_ELEMENT.sub(lambda element: f"```\n{element[1]}\n```", reply)
+    text = _NO_BREAK_INDENT.sub(lambda indent: " " * len(indent[0]), text).encode(errors="replace").decode()
+    if "```" in text:
+        return _QUOTED_FENCE.sub(lambda quoted: re.sub("(?m)^> ?", "", quoted[0]), text)
+    return _CODE_ELEMENT.sub(r"```\n\1\n```", text)
 
 
 def _without_tags(text: str) -> str:
@@ -128,84 +121,60 @@ def find_blocks(answer: str) -> list[Block]:
     blocks = []
     index = 0
     while index < len(lines):
-        if opening := _opening_fence(lines[index]):
+        opening = _OPENING_FENCE.match(lines[index])
+        # With words on both sides, it is a sentence that mentions a fence.
+        if opening and (
+            opening["label"].startswith("py") or not (opening["before"].strip() and opening["rest"].strip())
+        ):
             block, index = _fenced_block(lines, index, opening)
-        elif _CODE_LINE.match(lines[index].lstrip()):
+        elif _CODE_LINE.match(lines[index]):
             block, index = _bare_block(lines, index)
         else:
             block, index = None, index + 1
-        if block:
-            blocks.append(block)
-    return blocks
-
-
-def _opening_fence(line: str) -> re.Match[str] | None:
-    opening = _OPENING_FENCE.match(line)
-    if opening and opening["before"].strip() and opening["rest"].strip() and not opening["label"].startswith("py"):
-        return None  # a sentence that mentions a fence
-    return opening
+        blocks.append(block)
+    return [block for block in blocks if block]
 
 
 def _fenced_block(lines: list[str], start: int, opening: re.Match[str]) -> tuple[Block | None, int]:
     """The block that opens at `start`, if it is Python, and the line after it."""
-    label, rest, fence = opening["label"], opening["rest"], opening["fence"]
+    label, rest, fence = opening.group("label", "rest", "fence")
     if _CODE_LINE.match(label + rest):
         label, rest = "", label + rest
-    first = [rest.strip().partition(fence)[0]] if _CODE_LINE.match(rest.strip()) else []
+    body = [rest.strip().partition(fence)[0]] if _CODE_LINE.match(rest.strip()) else []
     if fence in rest:  # opened and closed on one line
-        return (Block(first[0] + "\n", start, fenced=False, open_ended=False) if first else None), start + 1
+        return (Block(body[0] + "\n", start, fenced=False, open_ended=False) if body else None), start + 1
 
     indent = len(margin(opening["before"]))
     end = _closing_line(lines, start + 1, fence, indent)
-    body = [line[min(indent, len(margin(line))) :] for line in lines[start + 1 : end]]
-    after = end + 1
-    if end < len(lines):
-        if _reopens(lines[end], fence):
-            after = end
-        elif not lines[end].lstrip().startswith(fence):
-            body.append(lines[end][min(indent, len(margin(lines[end]))) :].rstrip().rstrip(fence[0]))
-    text = "\n".join(first + body).strip("\n") + "\n"
+    body += [line[min(indent, len(margin(line))) :] for line in lines[start + 1 : end + 1]]
+    closing = body.pop() if end < len(lines) else ""
+    if closing and not closing.lstrip().startswith(fence):  # the last line of code has the fence at its end
+        body.append(closing.rstrip().rstrip(fence[0]))
+    text = "\n".join(body).strip("\n") + "\n"
 
     is_python = bool(_PYTHON_LABEL.fullmatch(label))
-    if not is_python and not _DEFINITION.search(text):
-        return None, after
     # What follows a lone closing fence is prose, not a block that was cut off.
-    if not label and end == len(lines) and not any(_CODE_LINE.match(line.lstrip()) for line in first + body):
-        return None, after
-    if not text.strip() and end < len(lines):
-        return None, after
-    return Block(text, start, fenced=is_python, open_ended=end == len(lines)), after
+    has_content = text.strip() if closing else label or any(map(_CODE_LINE.match, body))
+    is_code = has_content and (is_python or _DEFINITION.search(text))
+    reopens = re.match(rf"\s*{fence}+[^\W_]", closing)  # the model starts a block without having closed the last
+    return (Block(text, start, is_python, open_ended=not closing) if is_code else None), end if reopens else end + 1
 
 
 def _closing_line(lines: list[str], start: int, fence: str, indent: int) -> int:
     """The line that ends a block. A fence in a docstring does not, unless the docstring is the thing that is broken."""
     lexer = Lexer()
     in_string: list[int] = []
-    end = len(lines)
-    for index in range(start, len(lines)):
-        line = lines[index]
-        if fence in line and (_closes(line, fence) or _reopens(line, fence)):
+    end = start
+    while end < len(lines):
+        line = lines[end].strip()
+        if line.startswith(fence) or (line.endswith(fence) and fence[0] == "`" and "#" not in line):
             if not lexer.in_string or len(in_string) == _MOST_QUOTED_FENCES:
-                end = index
                 break
-            if len(margin(line)) <= indent:
-                in_string.append(index)
-        lexer.feed(line)
-    if in_string and not parse("\n".join(line[indent:] for line in lines[start:end])):
-        return in_string[0]
-    return end
-
-
-def _closes(line: str, fence: str) -> bool:
-    line = line.strip()
-    if line.startswith(fence):
-        return not line.lstrip(fence[0])[:1].isalnum()
-    return fence[0] == "`" and line.endswith(fence) and "#" not in line
-
-
-def _reopens(line: str, fence: str) -> bool:
-    """Whether the model starts a new block without having closed the last."""
-    return line.lstrip().startswith(fence) and not _closes(line, fence)
+            if len(margin(lines[end])) <= indent:
+                in_string.append(end)
+        lexer.feed(lines[end])
+        end += 1
+    return in_string[0] if in_string and not parse("\n".join(line[indent:] for line in lines[start:end])) else end
 
 
 def _bare_block(lines: list[str], start: int) -> tuple[Block, int]:
@@ -213,20 +182,13 @@ def _bare_block(lines: list[str], start: int) -> tuple[Block, int]:
     lexer = Lexer()
     indent = len(margin(lines[start]))
     end = start
-    for index in _unfenced_lines(lines, start):
+    for index in range(start, len(lines)):
         line = lines[index]
         if not is_blank(line) or lexer.in_string:
-            if not (lexer.continues(line) or len(margin(line)) > indent or _CODE_LINE.match(line.lstrip())):
+            is_code = lexer.continues(line) or len(margin(line)) > indent or _CODE_LINE.match(line)
+            if not is_code or line.startswith(("```", "~~~")):
                 break
             end = index + 1
         lexer.feed(line)
     text = "\n".join(lines[start:end]).removesuffix("```") + "\n"
     return Block(text, start, fenced=False, open_ended=end == len(lines)), end
-
-
-def _unfenced_lines(lines: list[str], start: int) -> Iterator[int]:
-    yield start
-    for index in range(start + 1, len(lines)):
-        if lines[index].startswith(("```", "~~~")):
-            return
-        yield index

@@ -1,50 +1,58 @@
-"""Finds the single checks in test code, each in plain Python and with the statements that it needs.
+"""Cuts test code into cases: single checks in plain Python, each with the statements that it needs.
 
 Test functions, test classes, helpers and loops over a written-out table are all opened up, so that every check can
 pass or fail by itself. The idioms of pytest and unittest become asserts, since neither runs a case.
 """
 
 import ast
+import contextlib
 import functools
 import itertools
+import keyword
 import re
+import sys
 from collections.abc import Iterator
 
-from codecot.parsing.syntax import Function, parameter_names
-from codecot.parsing.trees import (
-    UNKNOWN,
-    assignment,
+from codecot.parsing.statements import UNKNOWN
+from codecot.parsing.syntax import (
+    Definition,
+    Function,
+    Import,
     calls_in,
     expression,
     is_literal,
     last_name,
     names_bound,
     names_read,
+    parameter_names,
+    parse_statements,
     rewritten,
     root_name,
+    source_of,
     substituted,
+    walk_scope,
 )
+from codecot.task import MAIN, RUN_PROGRAM
 
-# A check, last, after everything that ran before it.
-Trace = list[ast.stmt]
+Trace = list[ast.stmt]  # a check, last, after everything that ran before it
 
-_SET_UP_METHODS = ("setUpClass", "setup_class", "setUp", "asyncSetUp", "setup_method", "setup")
+_MOST_CHECKS = 200
 _MOST_STEPS = 1000  # nested tables multiply, and a model may repeat itself without end
-_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_LONGEST_SET_UP = 30  # statements
+# Modules that tests use without importing them. None shares its name with a class or function of its own.
+_ASSUMED_MODULES = {"asyncio", "collections", "functools", "itertools", "json", "math", "re", "sys"}
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "pandas", "scipy"}
+_MODULE_UNDER_TEST = re.compile(r"solutions?|main|(your|my)_?\w+")
+_UNUSABLE_NAMES = {UNKNOWN, "pytest", "approx", "raises", "self", "input"}
+_SET_UP_METHODS = ("setUpClass", "setup_class", "setUp", "asyncSetUp", "setup_method", "setup")
 _LOOKS_ONLY = re.compile(
     "abs|all|any|approx|bool|copy|count|deepcopy|dict|endswith|enumerate|float|index|int|isclose|isinstance|items|keys"
     "|len|list|max|min|print|range|repr|reversed|round|set|sorted|startswith|str|sum|tuple|type|values|zip"
 )
-_LONGEST_SET_UP = 30  # statements
-_REPEATS = (ast.For, ast.While, ast.comprehension, ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_REPEATS = ast.For | ast.While | ast.comprehension | ast.Lambda | Definition
 _UNITTEST_CHECKS = {
-    "assertEqual": "a == b",
+    **{f"assert{kind}Equal": "a == b" for kind in ("", "List", "Tuple", "Dict", "Set", "MultiLine")},
     "assertEquals": "a == b",
-    "assertListEqual": "a == b",
-    "assertTupleEqual": "a == b",
-    "assertDictEqual": "a == b",
-    "assertSetEqual": "a == b",
-    "assertMultiLineEqual": "a == b",
     "assertSequenceEqual": "list(a) == list(b)",
     "assertCountEqual": "sorted(a, key=repr) == sorted(b, key=repr)",
     "assertNotEqual": "a != b",
@@ -70,6 +78,24 @@ _UNITTEST_CHECKS = {
 _RAISES = ("raises", "assertRaises", "assertRaisesRegex")
 
 
+def split_cases(module: list[ast.stmt], entry_point: str) -> list[str]:
+    """The source of each case in some parsed test code, in order, each once."""
+    entry_point = RUN_PROGRAM if entry_point == MAIN else entry_point
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry_point.split(".")):
+        return []
+    cases = []
+    owner, _, function = entry_point.rpartition(".")
+    # Putting values in place can nest deeper than anything that was parsed.
+    with contextlib.suppress(RecursionError, ValueError):
+        finder = _Finder(expression(f"{owner}().{function}" if owner else function))
+        for trace in itertools.islice(finder.find(_plain_module(module, entry_point)), _MOST_CHECKS):
+            with contextlib.suppress(ValueError):  # an f-string that Python 3.11 cannot write out again
+                case = rewritten(_with_values_in_place(_with_needed_set_up(trace, function)), _without_approx)
+                if _is_usable(case, owner, function) and (source := _standing_alone(case)):
+                    cases.append(source)
+    return list(dict.fromkeys(cases))
+
+
 def is_check(node: ast.AST) -> bool:
     return any(
         isinstance(part, ast.Assert)
@@ -78,55 +104,141 @@ def is_check(node: ast.AST) -> bool:
     )
 
 
-def find_checks(module: list[ast.stmt], function: ast.expr) -> Iterator[Trace]:
-    """`function` is the expression for the function under test, which `check(candidate)` is given."""
-    finder = _Finder(function)
-    before: Trace = []
-    yield from finder.walk(module, before)
-    for statement in module:
-        if isinstance(statement, ast.ClassDef):
-            yield from finder.run_class(statement, before)
-        elif isinstance(statement, Function) and statement.name not in finder.called:
-            yield from finder.run_test(statement, before)
+def _plain_module(module: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
+    """`module` in plain Python, without its own definitions and imports of the code under test, which has one name."""
+    name = entry_point.partition(".")[0]
+    whole = ast.Module(module, [])
+    parts = list(ast.walk(whole))
+    homes = {last_name(part.value) for part in parts if isinstance(part, ast.Attribute) and part.attr == name}
+    members = [alias for part in parts if isinstance(part, ast.ImportFrom) for alias in part.names]
+    aliases = {alias.asname for alias in members if alias.name == name}
+    if name == entry_point and "candidate" not in names_bound(whole):
+        aliases.add("candidate")
+    imports = [(a.asname or a.name, a.name) for part in parts if isinstance(part, ast.Import) for a in part.names]
+    modules = {bound for bound, origin in imports if _is_under_test(origin, has_code=bound in homes)}
+
+    def aimed(node: ast.AST) -> ast.AST | None:
+        match node:
+            case ast.FunctionDef(defined) | ast.AsyncFunctionDef(defined) | ast.ClassDef(defined) if defined == name:
+                return ast.Pass()
+            case ast.Assign([ast.Name(defined)], ast.Lambda() | ast.Name() | ast.Attribute()) if defined == name:
+                return ast.Pass()
+            case ast.Import([ast.alias("pytest")]) | ast.ImportFrom("pytest"):
+                return ast.Pass()
+            case ast.ImportFrom(origin, names):
+                node.names = [alias for alias in names if name not in (alias.name, alias.asname) and alias.name != "*"]
+                if not node.names or _is_under_test(origin or "main", has_code=node.names != names):
+                    return ast.Pass()
+            case ast.Attribute(ast.Name(home), member, context) if home in modules:
+                return ast.Name(member, context)
+            case ast.Name(alias, ast.Load()) if alias in aliases:
+                return ast.Name(name, ast.Load())
+            case ast.arg(alias) if alias in aliases:
+                return ast.arg(name)
+            case ast.Expr(ast.Call(ast.Name("print"), shown)) if not any(map(calls_in, shown)):
+                return ast.Pass()
+        return _as_assert(node)
+
+    return rewritten(module, aimed)
+
+
+def _is_under_test(module: str, has_code: bool) -> bool:
+    return module.partition(".")[0] not in _LIBRARIES and (has_code or bool(_MODULE_UNDER_TEST.fullmatch(module)))
+
+
+def _as_assert(node: ast.AST) -> ast.AST | None:
+    """Gives an assert for a check of unittest's, `try` for `raises`, and no message to any assert."""
+    match node:
+        # In the last, the word `assert` was left out.
+        case ast.Assert(ast.Tuple([test, ast.Constant(str())])) | ast.Assert(test) | ast.Expr(ast.Compare() as test):
+            return ast.Assert(test)
+        case ast.With([ast.withitem(ast.Call(_, [error, *rest]) as call)], body) if last_name(call) in _RAISES:
+            return must_raise(body, error, rest[0] if rest else _keywords(call).get("match"))
+        case ast.Expr(ast.Call(_, [error, function, *rest], keywords) as call) if last_name(call) in _RAISES[:2]:
+            return must_raise([ast.Expr(ast.Call(function, rest, keywords))], error)
+        case ast.Expr(ast.Call() as call) if last_name(call) == "fail" and root_name(call.func) in ("self", "pytest"):
+            return ast.Assert(ast.Constant(False))
+        case ast.Expr(ast.Call(_, [_, *_]) as call) if last_name(call) in _UNITTEST_CHECKS:
+            options = {"places": ast.Constant(7)} | dict(zip(("a", "b", "places"), call.args, strict=False))
+
+            options |= _keywords(call)
+            is_near = last_name(call) == "assertAlmostEqual" and "delta" in options
+            template = "abs(a - b) <= delta" if is_near else _UNITTEST_CHECKS[last_name(call)]
+            return ast.Assert(expression(template, **options))
+    return None
+
+
+def must_raise(body: list[ast.stmt], error: ast.expr, pattern: ast.expr | None = None) -> ast.stmt:
+    check = ast.Assert(expression("re.search(pattern, str(error))", pattern=pattern)) if pattern else ast.Pass()
+    complaint = expression("AssertionError(text)", text=ast.Constant(f"{ast.unparse(error)} was not raised"))
+    return ast.Try(body, [ast.ExceptHandler(error, "error" if pattern else None, [check])], [ast.Raise(complaint)], [])
+
+
+def _without_approx(node: ast.AST) -> ast.AST | None:
+    """Gives `math.isclose` for `pytest.approx`, at the same tolerance."""
+    match node:
+        case ast.Compare(actual, [ast.Eq()], [ast.Call(_, [wanted, *_]) as call]) if last_name(call) == "approx":
+            pass
+        case ast.Compare(ast.Call(_, [wanted, *_]) as call, [ast.Eq()], [actual]) if last_name(call) == "approx":
+            pass
+        case _:
+            return None
+    given = dict(zip(("rel", "abs"), call.args[1:], strict=False)) | _keywords(call)
+    tolerance = "abs_tol=abs" if "abs" in given and "rel" not in given else "rel_tol=rel, abs_tol=abs"
+    template = f"math.isclose(actual, wanted, {tolerance})"
+    if isinstance(wanted, ast.List | ast.Tuple):
+        template = f"all(math.isclose(a, b, {tolerance}) for a, b in itertools.zip_longest(actual, wanted))"
+    elif isinstance(wanted, ast.Dict):
+        template = f"all(math.isclose(actual[key], value, {tolerance}) for key, value in wanted.items())"
+    limits = {"rel": ast.Constant(1e-6), "abs": ast.Constant(1e-12)} | given
+    return expression(template, actual=actual, wanted=wanted, rel=limits["rel"], abs=limits["abs"])
+
+
+def _keywords(call: ast.Call) -> dict[str, ast.expr]:
+    return {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
 
 
 class _Finder:
+    """Follows test code as it would run. `function` is the code under test, which `check(candidate)` is given."""
+
     def __init__(self, function: ast.expr) -> None:
         self.function = function
         self.called: set[str] = set()
         self.running: list[str] = []
         self.steps = 0
 
-    def walk(self, body: list[ast.stmt], before: Trace) -> Iterator[Trace]:
+    def find(self, module: list[ast.stmt]) -> Iterator[Trace]:
+        before: Trace = []
+        yield from self._walk(module, before)
+        for statement in module:
+            if isinstance(statement, ast.ClassDef):
+                members = rewritten(statement.body, _without_self)
+                methods = {member.name: member for member in members if isinstance(member, Function)}
+                set_up = [step for name in _SET_UP_METHODS if name in methods for step in methods[name].body]
+                for test in (method for name, method in methods.items() if name.startswith("test")):
+                    yield from self._run_test(test, before + members + set_up)
+            elif isinstance(statement, Function) and statement.name not in self.called:
+                yield from self._run_test(statement, before)
+
+    def _walk(self, body: list[ast.stmt], before: Trace) -> Iterator[Trace]:
         """Yields the checks of `body`, and adds its statements to `before`."""
         for statement in body:
             self.steps += 1
             if self.steps > _MOST_STEPS:
                 return
-            if isinstance(statement, Function | ast.ClassDef):
-                before.append(statement)
-            elif (inner := _wrapped_body(statement)) is not None:
-                yield from self.walk(inner, before)
-            elif (rounds := _unrolled(statement, before)) is not None:
-                yield from self.walk(rounds, before)
+            if (inner := _opened(statement, before)) is not None:
+                yield from self._walk(inner, before)
             elif (call := _plain_call(statement)) and (helper := self._checking_helper(call, before)):
                 self.called.add(helper.name)
                 given = dict(zip(parameter_names(helper), call.args, strict=False))
-                yield from self._run(helper, given | {k.arg: k.value for k in call.keywords if k.arg}, before)
+                yield from self._run(helper, given | _keywords(call), before)
             else:
-                if is_check(statement) or any(self._checking_helper(call, before) for call in calls_in(statement)):
+                helpers = (self._checking_helper(call, before) for call in calls_in(statement))
+                if not isinstance(statement, Definition) and (is_check(statement) or any(helpers)):
                     yield [*before, statement]
                 before.append(statement)
 
-    def run_class(self, tests: ast.ClassDef, before: Trace) -> Iterator[Trace]:
-        members = [rewritten(member, _without_self) for member in tests.body]
-        methods = {member.name: member for member in members if isinstance(member, Function)}
-        set_up = [statement for name in _SET_UP_METHODS if name in methods for statement in methods[name].body]
-        for name, method in methods.items():
-            if name.startswith("test"):
-                yield from self.run_test(method, [*before, *members, *set_up])
-
-    def run_test(self, test: Function, before: Trace) -> Iterator[Trace]:
+    def _run_test(self, test: Function, before: Trace) -> Iterator[Trace]:
         if not any(last_name(mark) in ("fixture", "skip", "xfail") for mark in test.decorator_list):
             for row in itertools.product(*(_parametrized(mark, before) for mark in test.decorator_list)):
                 if self.steps > _MOST_STEPS:
@@ -144,10 +256,10 @@ class _Finder:
                 start += fixture
             elif name in called and isinstance(given.get(name, self.function), ast.Name | ast.Attribute):
                 functions[name] = given.get(name, self.function)
-            elif last_name(value := given.get(name, ast.Name(UNKNOWN, ast.Load()))) != name:
-                start.append(assignment(name, value))
+            elif name not in given or last_name(given[name]) != name:
+                start.append(_assignment(name, given.get(name)))
         self.running.append(function.name)
-        yield from self.walk([*start, *(substituted(part, functions) for part in function.body)], list(before))
+        yield from self._walk(start + substituted(function.body, functions), list(before))
         self.running.pop()
 
     def _checking_helper(self, call: ast.Call, before: Trace) -> Function | None:
@@ -155,10 +267,13 @@ class _Finder:
         return helper if isinstance(helper, Function) and helper.name not in self.running and is_check(helper) else None
 
 
+def _assignment(name: str, value: ast.expr | None = None) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value or ast.Name(UNKNOWN, ast.Load()), lineno=0)
+
+
 def _definition(node: ast.expr, before: Trace) -> ast.stmt | None:
-    if not isinstance(node, ast.Name):
-        return None
-    return next((s for s in reversed(before) if not isinstance(s, ast.Assert) and node.id in names_bound(s)), None)
+    """The statement that last set `node`, if that is a name."""
+    return next((s for s in reversed(before) if node.id in _facts(s)[1]), None) if isinstance(node, ast.Name) else None
 
 
 def _plain_call(statement: ast.stmt) -> ast.Call | None:
@@ -170,8 +285,8 @@ def _plain_call(statement: ast.stmt) -> ast.Call | None:
     return None
 
 
-def _wrapped_body(statement: ast.stmt) -> list[ast.stmt] | None:
-    """The body of a block that only starts tests, labels them or reports on them."""
+def _opened(statement: ast.stmt, before: Trace) -> list[ast.stmt] | None:
+    """The body of a block that only starts tests, labels them or reports on them, or the rounds of a loop of tests."""
     match statement:
         case ast.If(ast.Compare(ast.Name("__name__")), body):
             return body
@@ -181,6 +296,11 @@ def _wrapped_body(statement: ast.stmt) -> list[ast.stmt] | None:
             expects_error = any(isinstance(s, ast.Raise) or ast.unparse(s) == "assert False" for s in body)
             if not expects_error and (error is None or last_name(error) in ("AssertionError", "Exception")):
                 return body
+        case ast.For(target, table, body, []):
+            tests = is_check(statement) or any(_definition(call.func, before) for call in calls_in(statement))
+            jumps = any(isinstance(part, ast.Break | ast.Continue) for part in ast.walk(statement))
+            if tests and not jumps and (rows := _rows(table, before)) is not None:
+                return [step for row in rows for step in _unpacked(target, row) + body]
     return None
 
 
@@ -195,23 +315,10 @@ def _rows(table: ast.expr, before: Trace) -> list[ast.expr] | None:
                 return [ast.Tuple([ast.Constant(n), row], ast.Load()) for n, row in enumerate(found, first.value)]
         case ast.Name(name) if isinstance(definition := _definition(table, before), ast.Assign):
             position = before.index(definition)
-            later = [call for s in before[position + 1 :] for call in calls_in(s)]
-            if isinstance(definition.targets[0], ast.Name) and not any(
-                ast.unparse(call.func).startswith(f"{name}.") for call in later
-            ):
+            later = [ast.unparse(call.func) for step in before[position + 1 :] for call in calls_in(step)]
+            if isinstance(definition.targets[0], ast.Name) and not any(call.startswith(f"{name}.") for call in later):
                 return _rows(definition.value, before[:position])
     return None
-
-
-def _unrolled(statement: ast.stmt, before: Trace) -> list[ast.stmt] | None:
-    if not isinstance(statement, ast.For) or statement.orelse:
-        return None
-    if any(isinstance(part, ast.Break | ast.Continue) for part in ast.walk(statement)):
-        return None
-    if not is_check(statement) and not any(_definition(call.func, before) for call in calls_in(statement)):
-        return None
-    rows = _rows(statement.iter, before)
-    return None if rows is None else [s for row in rows for s in (*_unpacked(statement.target, row), *statement.body)]
 
 
 def _unpacked(target: ast.expr, value: ast.expr) -> list[ast.stmt]:
@@ -244,8 +351,8 @@ def _fixture(name: str, before: Trace) -> Trace:
         for position, statement in enumerate(fixture.body):
             match statement:
                 case ast.Return(ast.expr() as value) | ast.Expr(ast.Yield(ast.expr() as value)):
-                    unknown = [assignment(needed, ast.Name(UNKNOWN, ast.Load())) for needed in parameter_names(fixture)]
-                    return [*unknown, *fixture.body[:position], assignment(name, value)]
+                    unknown = map(_assignment, parameter_names(fixture))
+                    return [*unknown, *fixture.body[:position], _assignment(name, value)]
     return []
 
 
@@ -258,109 +365,64 @@ def _without_self(node: ast.AST) -> ast.AST | None:
     return None
 
 
-def with_needed_set_up(trace: Trace, function: str) -> Trace:
-    """The check that ends `trace`, after the statements that make or change the values it uses.
-
-    Empty if those are too many to read.
-    """
+def _with_needed_set_up(trace: Trace, function: str) -> Trace:
+    """The check that ends `trace`, after the statements that make or change the values it uses. Empty if too long."""
     *before, check = trace
     kept, needed = [check], names_read(check)
-    for position in reversed(range(len(before))):
-        statement = before[position]
-        read, bound, writes_file = _facts(statement)
-        used = read & needed - {function}
+    while before:
         if len(kept) > _LONGEST_SET_UP:
             return []
+        statement = before.pop()
+        read, bound, writes_file = _facts(statement)
         if bound & needed or writes_file:
             steps = [statement]
-            if isinstance(statement, (ast.Assign, ast.AnnAssign, *_DEFINITIONS)):
+            if isinstance(statement, ast.Assign | ast.AnnAssign | Import | Definition):
                 needed -= bound
-        elif used and not isinstance(statement, _DEFINITIONS):
-            values = {name: _value_of(name, before[:position]) for name in used}
-            steps = list(_changes(statement, values, kept, function))
+        elif (used := read & needed - {function}) and not isinstance(statement, Definition):
+            steps = _changes(statement, {name: _definition(ast.Name(name), before) for name in used}, check, function)
         else:
             continue
         kept[:0] = steps
-        needed = needed.union(*map(names_read, steps))
+        needed.update(*map(names_read, steps))
     return kept
 
 
-def with_values_in_place(case: Trace) -> Trace:
-    """`x = 1; y = f(x); assert y == 2` as `assert f(1) == 2`, where that cannot change what happens."""
-    for position in reversed(range(len(case) - 1)):
-        match case[position]:
-            case ast.Assign([ast.Name(name)], value):
-                rest = case[position + 1 :]
-                parts = [part for statement in rest for part in ast.walk(statement)]
-                uses = [part for part in parts if isinstance(part, ast.Name) and part.id == name]
-                if len(uses) != 1 or type(uses[0].ctx) is not ast.Load or any(isinstance(p, _REPEATS) for p in parts):
-                    continue
-                is_next = len(rest) == 1 and isinstance(rest[0], ast.Assert) and _only_looks(rest[0])
-                if is_literal(value) or is_next:
-                    case = [*case[:position], *(substituted(statement, {name: value}) for statement in rest)]
-    return case
-
-
-@functools.lru_cache(maxsize=256)  # every later check asks again
+@functools.lru_cache(maxsize=2 * _MOST_STEPS)  # every later check asks again
 def _facts(statement: ast.stmt) -> tuple[set[str], set[str], bool]:
     """The names that `statement` reads and binds, and whether it prepares a file, which no name need show."""
-    writes = any(
-        last_name(call) in ("write", "writelines", "write_text", "write_bytes") for call in calls_in(statement)
-    )
-    return names_read(statement), names_bound(statement), writes and isinstance(statement, ast.With | ast.Expr)
+    writes = {"write", "writelines", "write_text", "write_bytes"} & set(map(last_name, calls_in(statement)))
+    return names_read(statement), names_bound(statement), bool(writes) and isinstance(statement, ast.With | ast.Expr)
 
 
-def _only_looks(statement: ast.stmt) -> bool:
-    return all(_LOOKS_ONLY.fullmatch(last_name(call)) for call in calls_in(statement))
-
-
-def _value_of(name: str, before: Trace) -> ast.AST | None:
-    definition = next((statement for statement in reversed(before) if name in _facts(statement)[1]), None)
-    return definition.value if isinstance(definition, ast.Assign) else definition
-
-
-def _changes(statement: ast.stmt, values: dict[str, ast.AST | None], later: Trace, function: str) -> Iterator[ast.stmt]:
-    """What must be kept of `statement` because it may change one of `values`, which `later` uses."""
-    later_calls = {ast.unparse(call) for call in calls_in(later[-1]) if last_name(call) == function}
+def _changes(statement: ast.stmt, values: dict[str, ast.stmt | None], check: ast.stmt, function: str) -> Trace:
+    """What must be kept of `statement` because it may change one of the names in `values`, which says what set them."""
+    later_calls = {ast.unparse(call) for call in calls_in(check) if last_name(call) == function}
+    made = {name: getattr(s, "value", s) if isinstance(s, ast.Assign) else s for name, s in values.items()}
+    # A module changes only by a call made for its effect, as `random.seed(0)`.
+    modules = {name for name, value in made.items() if value is None or isinstance(value, Import | Definition)}
+    objects = {n for n, v in made.items() if not isinstance(v, ast.Constant | ast.UnaryOp | ast.JoinedStr)} - modules
+    data = {name for name, value in made.items() if _is_data(value)}
 
     def may_change(call: ast.Call) -> bool:
-        if _LOOKS_ONLY.fullmatch(last_name(call)):
-            return False
         is_bare = isinstance(statement, ast.Expr) and statement.value is call
-        receiver = root_name(call.func)
-        if receiver in values and isinstance(call.func, ast.Attribute) and _is_object(values[receiver], is_bare):
-            return True
+        receivers = {root_name(call.func)} if isinstance(call.func, ast.Attribute) else set()
+        given = {root_name(part) for part in call.args + [keyword.value for keyword in call.keywords]}
         # Written-out data that goes to the function in two different calls is shared input, not state.
-        is_other_test = later_calls and last_name(call) == function and ast.unparse(call) not in later_calls
-        given = [
-            values[name] for part in call.args + [k.value for k in call.keywords] if (name := root_name(part)) in values
-        ]
-        return any(
-            _is_object(value, False) and (is_bare or not is_other_test or not _is_data(value)) for value in given
-        )
+        if not is_bare and later_calls and last_name(call) == function and ast.unparse(call) not in later_calls:
+            given -= data
+        changed = (receivers | given) & objects or (is_bare and receivers & modules)
+        return bool(changed) and not _LOOKS_ONLY.fullmatch(last_name(call))
 
+    calls = list(filter(may_change, calls_in(statement)))
     if isinstance(statement, ast.Assert):
-        yield from map(ast.Expr, _outermost(statement.test, [call for call in calls_in(statement) if may_change(call)]))
-    elif any(map(may_change, calls_in(statement))) or _stores_into(statement, set(values)):
-        yield statement
-
-
-def _is_object(value: ast.AST | None, is_bare_call: bool) -> bool:
-    """Whether a call may change `value`. A module changes only by a call made for its effect, as `random.seed(0)`."""
-    if value is None or isinstance(value, ast.Import | ast.ImportFrom | ast.ClassDef | Function):
-        return is_bare_call
-    return not isinstance(value, ast.Constant | ast.UnaryOp | ast.JoinedStr)
+        return list(map(ast.Expr, _outermost(statement.test, calls)))
+    parts = [part for part in ast.walk(statement) if isinstance(part, ast.Attribute | ast.Subscript)]
+    stores = any(type(part.ctx) is not ast.Load and root_name(part) in values for part in parts)
+    return [statement] if calls or stores else []
 
 
 def _is_data(value: ast.AST | None) -> bool:
     return value is not None and is_literal(value) and any(isinstance(part, ast.Constant) for part in ast.walk(value))
-
-
-def _stores_into(statement: ast.stmt, names: set[str]) -> bool:
-    return any(
-        isinstance(part, ast.Attribute | ast.Subscript) and type(part.ctx) is not ast.Load and root_name(part) in names
-        for part in ast.walk(statement)
-    )
 
 
 def _outermost(node: ast.AST, calls: list[ast.Call]) -> Iterator[ast.expr]:
@@ -378,62 +440,55 @@ def _outermost(node: ast.AST, calls: list[ast.Call]) -> Iterator[ast.expr]:
                 yield from _outermost(child, calls)
 
 
-def as_plain_python(statement: ast.stmt) -> ast.stmt:
-    """`statement` with asserts for unittest's checks, `try` for `raises`, and no message on any assert."""
-    return rewritten(statement, _plain)
+def _with_values_in_place(case: Trace) -> Trace:
+    """`x = 1; y = f(x); assert y == 2` as `assert f(1) == 2`, where that cannot change what happens."""
+    for position in reversed(range(len(case) - 1)):
+        match case[position]:
+            case ast.Assign([ast.Name(name)], value):
+                rest = case[position + 1 :]
+                parts = [part for statement in rest for part in ast.walk(statement)]
+                uses = [part for part in parts if isinstance(part, ast.Name) and part.id == name]
+                if len(uses) != 1 or type(uses[0].ctx) is not ast.Load or any(isinstance(p, _REPEATS) for p in parts):
+                    continue
+                only_looks = all(_LOOKS_ONLY.fullmatch(last_name(call)) for call in calls_in(rest[0]))
+                if is_literal(value) or (len(rest) == 1 and isinstance(rest[0], ast.Assert) and only_looks):
+                    case = case[:position] + substituted(rest, {name: value})
+    return case
 
 
-def must_raise(body: list[ast.stmt], error: ast.expr, pattern: ast.expr | None = None) -> ast.stmt:
-    check = ast.Assert(expression("re.search(pattern, str(error))", pattern=pattern)) if pattern else ast.Pass()
-    complaint = expression("AssertionError(text)", text=ast.Constant(f"{ast.unparse(error)} was not raised"))
-    return ast.Try(body, [ast.ExceptHandler(error, "error" if pattern else None, [check])], [ast.Raise(complaint)], [])
+def _is_usable(case: Trace, owner: str, function: str) -> bool:
+    """Whether `case` calls the code under test, and needs nothing that it cannot have."""
+    whole = ast.Module(case, [])
+    read, bound, top_name = names_read(whole), names_bound(whole), owner.partition(".")[0] or function
+    if (read - bound) & _UNUSABLE_NAMES or top_name in bound:
+        return False
+    if function.startswith("__") and owner:  # called through syntax, as in `len(stack)`
+        return top_name in read
+    if owner:
+        return any(isinstance(part, ast.Attribute) and part.attr == function for part in ast.walk(whole))
+    return any(
+        isinstance(given, ast.Name) and given.id == function
+        for call in calls_in(whole)
+        for given in (call.func, *(call.args if last_name(call) not in ("callable", "isinstance", "type") else ()))
+    )
 
 
-def without_approx(statement: ast.stmt) -> ast.stmt:
-    """`statement` with `math.isclose` for `pytest.approx`, at the same tolerance."""
-    return rewritten(statement, _closeness)
+def _standing_alone(case: Trace) -> str | None:
+    """The source of `case`, with an event loop and the imports that it lacks. None if it needs its function."""
+    parts = list(walk_scope(case))
+    if any(isinstance(part, ast.Return | ast.Yield) for part in parts):
+        return None
+    waits = [part for part in parts if isinstance(part, ast.Await | ast.AsyncFor | ast.AsyncWith)]
+    if len(waits) == 1 and isinstance(waits[0], ast.Await) and "asyncio" not in names_read(waits[0]):
+        case = [step if isinstance(step, Function) else rewritten(step, _run_at_once) for step in case]
+    elif waits:
+        body = "\n".join(f"    {line}" for line in source_of(case).split("\n"))
+        case = parse_statements(f"async def scenario():\n{body}\nasyncio.run(scenario())")
+    whole = ast.Module(case, [])
+    missing = sorted(_ASSUMED_MODULES & names_read(whole) - names_bound(whole))
+    source = source_of([*(ast.Import([ast.alias(module)]) for module in missing), *case])
+    return source if parse_statements(source) else None
 
 
-def _plain(node: ast.AST) -> ast.AST | None:
-    match node:
-        case ast.Assert(ast.Tuple([test, ast.Constant(str())])) | ast.Assert(test):
-            return ast.Assert(test)
-        case ast.Expr(ast.Compare() as test):  # the word `assert` was left out
-            return ast.Assert(test)
-        case ast.With([ast.withitem(ast.Call(_, [error, *rest]) as call)], body) if last_name(call) in _RAISES:
-            return must_raise(body, error, rest[0] if rest else _keywords(call).get("match"))
-        case ast.Expr(ast.Call(_, [error, function, *rest], keywords) as call) if last_name(call) in _RAISES[:2]:
-            return must_raise([ast.Expr(ast.Call(function, rest, keywords))], error)
-        case ast.Expr(ast.Call() as call) if last_name(call) == "fail" and root_name(call.func) in ("self", "pytest"):
-            return ast.Assert(ast.Constant(False))
-        case ast.Expr(ast.Call(_, [_, *_]) as call) if last_name(call) in _UNITTEST_CHECKS:
-            options = {"places": ast.Constant(7)} | dict(zip(("a", "b", "places"), call.args, strict=False))
-            options |= _keywords(call)
-            near = last_name(call) == "assertAlmostEqual" and "delta" in options
-            return ast.Assert(
-                expression("abs(a - b) <= delta" if near else _UNITTEST_CHECKS[last_name(call)], **options)
-            )
-    return None
-
-
-def _closeness(node: ast.AST) -> ast.AST | None:
-    match node:
-        case ast.Compare(actual, [ast.Eq()], [ast.Call(_, [wanted, *_]) as call]) if last_name(call) == "approx":
-            pass
-        case ast.Compare(ast.Call(_, [wanted, *_]) as call, [ast.Eq()], [actual]) if last_name(call) == "approx":
-            pass
-        case _:
-            return None
-    given = dict(zip(("rel", "abs"), call.args[1:], strict=False)) | _keywords(call)
-    tolerance = "abs_tol=abs" if "abs" in given and "rel" not in given else "rel_tol=rel, abs_tol=abs"
-    template = f"math.isclose(actual, wanted, {tolerance})"
-    if isinstance(wanted, ast.List | ast.Tuple):
-        template = f"all(math.isclose(a, b, {tolerance}) for a, b in itertools.zip_longest(actual, wanted))"
-    elif isinstance(wanted, ast.Dict):
-        template = f"all(math.isclose(actual[key], value, {tolerance}) for key, value in wanted.items())"
-    limits = {"rel": ast.Constant(1e-6), "abs": ast.Constant(1e-12)} | given
-    return expression(template, actual=actual, wanted=wanted, rel=limits["rel"], abs=limits["abs"])
-
-
-def _keywords(call: ast.Call) -> dict[str, ast.expr]:
-    return {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+def _run_at_once(node: ast.AST) -> ast.AST | None:
+    return expression("asyncio.run(work)", work=node.value) if isinstance(node, ast.Await) else None

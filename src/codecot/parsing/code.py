@@ -1,5 +1,8 @@
 """Reads the code out of a model's reply, and joins it to its prompt. The pipeline and the grader share this reader.
 
+The answer is the first of these: a definition of the function, a bare body, a method of that name, a function of
+another name that takes the right arguments, and an echo of the stub. A contest's answer is a class or a whole program.
+
 The answer keeps the rest of its block, and what it uses from other blocks. Demonstrations, tests and earlier versions
 are left out, so a wrong assert under right code does not fail it. The reader never adds an import or changes logic.
 A variable that is set below the answer, and reached only through `eval` or `globals()`, is lost.
@@ -7,32 +10,42 @@ A variable that is set below the answer, and reached only through `eval` or `glo
 
 import ast
 import builtins
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
 
-from codecot.parsing.answer import find_answer, find_class, find_program
 from codecot.parsing.blocks import Block, find_blocks, split_thinking
 from codecot.parsing.statements import Prompt, Statement, join_statements, read_prompt, split_statements
 from codecot.parsing.syntax import (
     Definition,
     Function,
+    Import,
+    dedent,
     end_line,
     first_line,
+    first_margin,
+    global_names,
     is_blank,
     is_stub,
-    is_unfinished,
+    logical_lines,
     margin,
+    parameter_names,
     parse,
+    parse_statements,
     reindent,
     walk_scope,
 )
-from codecot.task import kind_of
+from codecot.task import RUN_PROGRAM, kind_of
 
 _BUILT_IN = {*dir(builtins), "__file__"}
 _SHOWING_NAMES = {"input", "print", "pprint", "exit", "quit", "unittest", "doctest", "pytest"}
-_Edit = tuple[int, int, str]  # the first line to replace, the line after the last, and the new text
+_MOST_BODIES = 50  # each is parsed several ways, and a model that loops writes thousands
+_READS_INPUT = re.compile(r"\b(?:input|stdin|fileinput)\b|\b(?:open|read)\(0\b")
+_PRINTS = re.compile(r"\b(?:print|stdout)\b|\b(?:open|write)\(1\b")
+_Found = tuple[Statement | None, list[Statement]]  # the answer, and the reply's statements as amended to hold it
 
 
 @dataclass(frozen=True)
@@ -45,58 +58,266 @@ class Code:
 
 def read_code(reply: str, prompt: str, entry_point: str) -> Code:
     """The reply's last real definition of `entry_point`, with what that needs. Never raises, and runs nothing."""
-    text, mid_thought = split_thinking(reply)
+    text, cut_off = split_thinking(reply)
     blocks = find_blocks(text)
     statements = [statement for block in blocks for statement in split_statements(block.text, block)]
-    cut_off = mid_thought or _stops_mid_code(blocks, statements)
+    if blocks and blocks[-1].open_ended:
+        cut_off = cut_off or blocks[-1].fenced or any(map(_is_unfinished, statements[-1:]))
 
     task = read_prompt(prompt)
+    source, program, line = "", "", None
     if (kind := kind_of(entry_point)) == "program":
-        source, line = find_program(text, blocks)
-        if not source:
-            return Code("", "", text.strip(), cut_off)
-        return Code(source, _appended(source, task), _before(line, text), cut_off)
-    answer, statements = (find_class if kind == "method" else find_answer)(statements, task, entry_point)
-    if answer is None:
-        return Code("", "", text.strip(), cut_off)
-    kept = with_support(answer, statements, task)
-    # The tests may call a function that nothing else does. It runs, but a repair is not shown it.
-    program = join_statements(with_support(answer, statements, task, unused_functions=True))
-    reasoning = _before(min(statement.block.line for statement in kept), text)
-    return Code(join_statements(kept), _appended(program, task), reasoning, cut_off)
+        source, line = _find_program(text, blocks)
+        program = source
+    else:
+        answer, statements = (_find_class if kind == "method" else find_answer)(statements, task, entry_point)
+        if answer:
+            kept = _with_support(answer, statements, task)
+            source, line = join_statements(kept), min(statement.block.line for statement in kept)
+            # The tests may call a function that nothing else does. It runs, but a repair is not shown it.
+            program = join_statements(_with_support(answer, statements, task, unused_functions=True))
+    # The completion's definitions come later than the prompt's stub, and so replace it.
+    completion = source and f"{task.closing}\n\n{_without_future_imports(program)}"
+    return Code(source, completion, "\n".join(text.split("\n")[:line]).strip(), cut_off)
 
 
-def whole_program(prompt: str, code: Code, entry_point: str) -> str:
-    """A tidy file for a person: the prompt with its stub replaced by the code."""
-    if not code.source:
-        return prompt
-    if kind_of(entry_point) == "program":
-        return f"{prompt.rstrip()}\n\n{code.source}"
-    return _merged(code.source, read_prompt(prompt), entry_point.partition(".")[0])
+def _is_unfinished(statement: Statement) -> bool:
+    """Whether it stops inside a string or brackets, or after an operator or a colon."""
+    *_, last = logical_lines([*statement.text.split("\n"), ""])
+    return statement.node is None and (last != "" or statement.text.endswith(tuple(":,=+-*/%<&|")))
 
 
-def _before(line: int, text: str) -> str:
-    return "\n".join(text.split("\n")[:line]).strip()
+def find_answer(statements: list[Statement], prompt: Prompt, entry_point: str) -> _Found:
+    """The statement that defines `entry_point`, and the reply's statements as amended to hold it."""
+    named = [statement for statement in statements if _defines(statement, entry_point)]
+    # A broken attempt is still the answer, if there is no better: its error is what the model must hear.
+    if attempts := [statement for statement in named if not _is_echo(statement, prompt)]:
+        return max(reversed(attempts), key=_credibility), statements
+    for amend in (_with_header, _with_method_exposed, _with_name_corrected):
+        amended = amend(statements, prompt, entry_point)
+        if attempts := [s for s in amended if _defines(s, entry_point) and not _is_echo(s, prompt)]:
+            return attempts[-1], amended
+    others = [statement for statement in statements if statement.name]
+    return next(reversed(named or others), None), statements
 
 
-def _stops_mid_code(blocks: list[Block], statements: list[Statement]) -> bool:
-    if not blocks or not blocks[-1].open_ended:
-        return False
-    if blocks[-1].fenced:
+def _defines(statement: Statement, name: str) -> bool:
+    if statement.name or name not in statement.text:
+        return statement.name == name
+    match statement.node:
+        case ast.Assign(value=ast.Lambda() | ast.Name() | ast.Attribute() | ast.Call()) | ast.If() | ast.Try():
+            return name in statement.binds and name not in statement.reads
+    return False
+
+
+def _is_echo(statement: Statement, prompt: Prompt) -> bool:
+    """Whether it is a stub, or a copy of the prompt that was cut off."""
+    return is_stub(statement.node) if statement.node else statement.text in prompt.source
+
+
+def _credibility(statement: Statement) -> tuple[bool, ...]:
+    """Among equals the last wins, since models correct themselves."""
+    node = statement.node
+    members = node.body if isinstance(node, ast.ClassDef) else [node]
+    parts = [part for member in members if isinstance(member, Function) for part in member.body]
+    is_outline = any(isinstance(part, ast.Expr) and getattr(part.value, "value", None) is ... for part in parts)
+    return node is not None, not is_outline, statement.name is not None, statement.block.fenced
+
+
+def _with_header(statements: list[Statement], prompt: Prompt, entry_point: str) -> list[Statement]:
+    """Puts the prompt's signature above a block that is only the function's body."""
+    if (stub := prompt.function(entry_point)) is None:
+        return []
+    bodies = [block for block, group in groupby(statements, lambda s: s.block) if _is_body(list(group), stub)]
+    functions = [_as_function(prompt.header(stub), block) for block in bodies[-_MOST_BODIES:]]
+    # Outside a fence, what neither parses nor is indented is prose that happens to start with "return".
+    functions = [f for f in functions if f[0].node or f[0].block.fenced or first_margin(f[0].block.text)]
+    if not functions:
+        return []
+    best = max(reversed(functions), key=lambda function: _credibility(function[0]))
+    return [statement for statement in statements if statement.block is not best[0].block] + best
+
+
+def _as_function(header: str, block: Block) -> list[Statement]:
+    """The function, followed by whatever the block holds after its body, which may have been meant in several ways."""
+    body = block.text
+    if first_margin(body):
+        bodies = [body, " " + body]  # some tokenizers drop a reply's first space
+    else:
+        indents = [margin(line) for line in body.split("\n") if margin(line) and not is_blank(line)]
+        step = min(indents, key=len, default="    ")
+        bodies = [
+            reindent(body, lambda line: step + line),
+            step + body,  # trimming the reply took the first line's indent
+            reindent(body, lambda line: line if margin(line) else step + line),  # imports above an indented body
+        ]
+    readings = [split_statements(header + body, block) for body in bodies]
+    return next((r for r in readings if r[0].node and not any(map(_returns, r[1:]))), readings[0])
+
+
+def _is_body(statements: list[Statement], stub: Function) -> bool:
+    if any(map(_returns, statements)):
         return True
-    return bool(statements) and statements[-1].node is None and is_unfinished(statements[-1].text)
+    # A body need not return: it may print, or alter an argument.
+    block = statements[0].block
+    reads = {name for statement in statements if statement.node for name in statement.reads}
+    binds = {name for statement in statements for name in statement.binds}
+    uses_arguments = not (reads - binds).isdisjoint(parameter_names(stub)) and stub.name not in reads
+    return uses_arguments and (block.fenced or bool(first_margin(block.text))) and not statements[-1].name
 
 
-def with_support(
+def _returns(statement: Statement) -> bool:
+    """Whether it returns or yields outside any function."""
+    if statement.node is None:
+        # A definition's own body sets how deep its returns are.
+        depth = len(first_margin(statement.text.partition(":\n")[2])) if statement.name else len(statement.text)
+        return any(len(indent) < depth for indent in re.findall(r"(?m)^([ \t]*+)return\b", statement.text))
+    return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in walk_scope([statement.node]))
+
+
+def _with_method_exposed(statements: list[Statement], prompt: Prompt, entry_point: str) -> list[Statement]:
+    """Makes a function of a method, as in the `class Solution` of coding sites."""
+    for statement in reversed(statements):
+        if isinstance(statement.node, ast.ClassDef):
+            for method in statement.node.body:
+                if isinstance(method, Function) and _spelling(method.name) == _spelling(entry_point):
+                    alias = f"{entry_point} = {statement.name}().{method.name}"
+                    return statements + split_statements(alias, statement.block)
+    return []
+
+
+def _with_name_corrected(statements: list[Statement], prompt: Prompt, entry_point: str) -> list[Statement]:
+    """Renames the function that is most like the one asked for."""
+    functions = {
+        statement.node: statement
+        for statement in statements
+        if isinstance(statement.node, Function)
+        and not is_stub(statement.node)
+        and statement.name not in prompt.names
+        and not re.match(r"main$|test_|tests?$|run_tests?$", statement.node.name)
+    }
+    helpers = {name for statement in functions.values() for name in statement.reads if name != statement.name}
+    stub = prompt.function(entry_point)
+    fitting = [function for function in functions if stub is None or _accepts(function, len(parameter_names(stub)))]
+
+    def likeness(function: Function) -> tuple[bool, ...]:
+        similarity = difflib.SequenceMatcher(None, _spelling(function.name)[:100], _spelling(entry_point)).ratio()
+        same_parameters = stub is not None and parameter_names(function) == parameter_names(stub)
+        return similarity == 1, function.name not in helpers, similarity > 0.7, same_parameters
+
+    if not fitting:
+        return []
+    wrong_name = max(reversed(fitting), key=likeness).name
+    return [new for s in statements if s.name != entry_point for new in _renamed(s, wrong_name, entry_point)]
+
+
+def _renamed(statement: Statement, old: str, new: str) -> list[Statement]:
+    if (statement.name != old and old not in statement.reads) or not (tree := parse(statement.text)):
+        return [statement]
+    lines = [bytearray(line.encode()) for line in statement.text.split("\n")]  # the parser counts columns in bytes
+    uses = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == old]
+    for use in sorted(uses, key=lambda node: -node.col_offset):
+        lines[use.lineno - 1][use.col_offset : use.end_col_offset] = new.encode()
+    text = re.sub(rf"^((?:async +)?def +){old}\b", rf"\g<1>{new}", b"\n".join(lines).decode(), flags=re.MULTILINE)
+    return split_statements(text, statement.block)
+
+
+def _spelling(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _accepts(function: Function, count: int) -> bool:
+    most = len(parameter_names(function))
+    return most - len(function.args.defaults) <= count and (count <= most or function.args.vararg is not None)
+
+
+def _find_program(text: str, blocks: list[Block]) -> tuple[str, int | None]:
+    """The last block that is a whole program, without its tests, and the line on which it starts. "" if none is."""
+    if not any(block.fenced for block in blocks) and blocks and parse(text):
+        blocks = [replace(blocks[0], text=text, line=0)]  # code alone, whose every line need not look like code
+    by_block = {b: [s for s in split_statements(b.text, b) if RUN_PROGRAM not in s.reads | s.binds] for b in blocks}
+    # Outside a fence, what does not parse is prose.
+    sources = {b: join_statements(own) for b, own in by_block.items() if any(b.fenced or s.node or s.name for s in own)}
+    if not sources:
+        return "", None
+
+    def completeness(block: Block) -> tuple[int, bool, bool]:
+        halves = bool(_READS_INPUT.search(sources[block])) + bool(_PRINTS.search(sources[block]))
+        return halves, all(statement.node for statement in by_block[block]), block.fenced
+
+    best = max(reversed(sources), key=completeness)
+    elsewhere = {name: s for own in by_block.values() for s in own if s.name or s.is_import for name in s.binds}
+    read, bound = global_names(sources[best])
+    borrowed: list[Statement] = []
+    pending = sorted(read - bound)
+    while pending:  # helpers and imports that the model put in blocks of their own
+        if (name := pending.pop()) not in bound and (statement := elsewhere.get(name)) and statement.node:
+            borrowed.insert(0, statement)
+            bound |= statement.binds
+            pending += sorted(statement.reads)
+    borrowed.sort(key=lambda statement: not statement.is_import)
+    source = sources[best] if RUN_PROGRAM in best.text else dedent(best.text).strip("\n") + "\n"
+    return (join_statements(borrowed) + "\n\n" if borrowed else "") + source, best.line
+
+
+def _find_class(statements: list[Statement], prompt: Prompt, entry_point: str) -> _Found:
+    """Like `find_answer`, for an entry point such as `Solution.add`. A method that stands alone is put in the class."""
+    owner, _, name = entry_point.rpartition(".")
+    classes = [statement for statement in statements if _implements(statement, name, prompt)]
+    if classes:
+        best = max(reversed(classes), key=lambda statement: (statement.name == owner, _credibility(statement)))
+        if best.name == owner or best.node is None:
+            return best, statements
+        added = split_statements(f"class {owner}({best.name}):\n    pass", best.block)
+        return added[0], statements + added
+
+    stubs = [ast.unparse(stub) for stub in _methods(prompt.definition(owner), name)]
+    others = [statement for statement in statements if statement.name != owner]
+    function, others = find_answer(others, replace(read_prompt("".join(stubs[-1:])), names=prompt.names), name)
+    if function is None or function.name != name:
+        return next((statement for statement in reversed(statements) if statement.name), None), statements
+    if _takes_self(function):
+        methods = [s for s in others if s.block is function.block and _takes_self(s)]
+        others = [statement for statement in others if statement not in methods]
+        body = join_statements(methods)
+    else:
+        others = [statement for statement in others if statement is function or statement.name != name]
+        body = f"def {name}(self, *arguments):\n    return {name}(*arguments)\n"
+    added = split_statements(f"class {owner}:\n" + reindent(body, lambda line: "    " + line), function.block)
+    return added[0], others + added
+
+
+def _implements(statement: Statement, method: str, prompt: Prompt) -> bool:
+    """Whether it is a class with more than a stub of `method`. A broken one counts, unless it echoes the prompt."""
+    if statement.node is None:
+        is_class = bool(statement.name) and f"class {statement.name}" in statement.text
+        return is_class and f"def {method}" in statement.text and statement.text not in prompt.source
+    return any(not is_stub(function) for function in _methods(statement.node, method))
+
+
+def _methods(node: ast.stmt | None, name: str) -> list[Function]:
+    members = node.body if isinstance(node, ast.ClassDef) else []
+    return [member for member in members if isinstance(member, Function) and member.name == name]
+
+
+def _takes_self(statement: Statement) -> bool:
+    return bool(statement.name and re.search(rf"^(?:async )?def {statement.name}\(\s*self\b", statement.text, re.M))
+
+
+def _with_support(
     answer: Statement, statements: list[Statement], prompt: Prompt, *, unused_functions: bool = False
 ) -> list[Statement]:
     """`answer` with the rest of its block, and with what those use from other blocks, in an order that runs.
 
     A function that the code does not use nor the prompt mention is left out, unless `unused_functions` asks for it.
     """
-    statements = _stub_imports(answer, prompt) + statements
+    # The model saw the imports inside the stub, and may rely on them although its function replaces the stub.
+    if stub := prompt.function(answer.name or ""):
+        imports = [node for node in stub.body if isinstance(node, Import)]
+        statements = [Statement(ast.unparse(node), node, replace(answer.block)) for node in imports] + statements
     position = {statement: index for index, statement in enumerate(statements)}
-    running = _names_that_run(answer, statements)
+    running = answer.binds | {"input"}  # and the definitions that use the answer or read input, such as `main`
+    running |= {statement.name for statement in statements if statement.name and statement.reads & running}
     usable = [s for s in statements if not _is_replaced(s, answer, prompt) and not _is_demonstration(s, running)]
     known = {*_BUILT_IN, *prompt.names, *answer.binds, *(name for s in usable for name in s.binds)}
     has_star_import = "import *" in prompt.source or any("import *" in s.text for s in usable)
@@ -106,15 +327,13 @@ def with_support(
     by_block: dict[Block, list[Statement]] = defaultdict(list)  # kept if the block is used
     late_variables: set[str] = set()  # set below the answer, so usually for a demonstration, as in `list = [1, 2]`
     for statement in usable:
-        names = statement.binds - answer.binds
+        names, is_late = statement.binds - answer.binds, False
         if position[statement] > position[answer] and not statement.name and not statement.is_import:
             if isinstance(statement.node, ast.Assign | ast.AnnAssign):
                 late_variables |= names
             else:
                 names |= statement.reads & late_variables
-            is_late, names = bool(names & late_variables), names - _BUILT_IN
-        else:
-            is_late = False
+            names, is_late = names - _BUILT_IN, bool(names & late_variables)
         for name in names:
             by_name[name].append(statement)
         can_run = has_star_import or statement.reads <= known  # or else it is a fragment
@@ -132,20 +351,7 @@ def with_support(
                     # A table from another block needs the statements there that fill it in.
                     pending += [used, *(() if used.is_import else by_block.pop(used.block, []))]
     # What another block supplies goes first, even if the model added it as an afterthought.
-    return sorted(kept, key=lambda s: (_import_rank(s), s.block is answer.block, position[s]))
-
-
-def _stub_imports(answer: Statement, prompt: Prompt) -> list[Statement]:
-    """The model saw the imports inside the stub, and may rely on them although its function replaces the stub."""
-    stub = prompt.function(answer.name or "")
-    imports = [node for node in (stub.body if stub else []) if isinstance(node, ast.Import | ast.ImportFrom)]
-    return [Statement(ast.unparse(node), node, replace(answer.block, text="")) for node in imports]
-
-
-def _names_that_run(answer: Statement, statements: list[Statement]) -> set[str]:
-    """The answer's name, and those of the definitions that use it or that read input, such as `main`."""
-    names = answer.binds | {"input"}
-    return names | {statement.name for statement in statements if statement.name and statement.reads & names}
+    return sorted(kept, key=lambda s: (not _is_future(s.node), not s.is_import, s.block is answer.block, position[s]))
 
 
 def _is_replaced(statement: Statement, answer: Statement, prompt: Prompt) -> bool:
@@ -160,13 +366,11 @@ def _is_demonstration(statement: Statement, running: set[str]) -> bool:
     """Whether merely loading it would run the answer, print, read input, assert or exit."""
     if statement.name or statement.is_import:
         return False
-    if isinstance(statement.node, ast.If) and "__name__" in statement.reads:
-        return True
+    parts = list(walk_scope([statement.node or ast.Pass()]))
+    used = statement.reads
     if isinstance(statement.node, ast.Assign):  # it may mention the answer, as `f.memo = {}` does, but not call it
-        calls = [node.func for node in walk_scope([statement.node]) if isinstance(node, ast.Call)]
-        calls_answer = any(isinstance(call, ast.Name) and call.id in running for call in calls)
-        return calls_answer or _shows(walk_scope([statement.node]))
-    return bool(statement.reads & running) or _shows(walk_scope([statement.node or ast.Pass()]))
+        used = {part.func.id for part in parts if isinstance(part, ast.Call) and isinstance(part.func, ast.Name)}
+    return bool(used & running) or _shows(parts) or (isinstance(statement.node, ast.If) and "__name__" in used)
 
 
 def _shows(nodes: Iterable[ast.AST]) -> bool:
@@ -212,23 +416,12 @@ def _nearest(binders: list[Statement], name: str, answer: Statement, prompt: Pro
     return [statement for statement in nearest if statement.node] or nearest[-1:]
 
 
-def _import_rank(statement: Statement) -> int:
-    if _is_future_import(statement.node):
-        return 0
-    return 1 if statement.is_import else 2
-
-
-def _appended(source: str, prompt: Prompt) -> str:
-    """`source` as a completion. Its definitions come later than the prompt's stub, and so replace it."""
-    return f"{prompt.closing}\n\n{_without_future_imports(source)}"
-
-
 def _without_future_imports(source: str) -> str:
     """They are legal only at the top of a file. Quoting the annotations does what the one that matters did."""
-    tree = parse(source) if "__future__" in source else None
-    if tree is None or not any(map(_is_future_import, tree.body)):
+    body = parse_statements(source) if "__future__" in source else []
+    if not any(map(_is_future, body)):
         return source
-    tree.body = [node for node in tree.body if not _is_future_import(node)]
+    tree = ast.Module([node for node in body if not _is_future(node)], [])
     try:
         for node in ast.walk(tree):
             for field in ("annotation", "returns"):
@@ -239,60 +432,58 @@ def _without_future_imports(source: str) -> str:
         return source
 
 
-def _is_future_import(node: ast.stmt | None) -> bool:
+def _is_future(node: ast.stmt | None) -> bool:
     return isinstance(node, ast.ImportFrom) and node.module == "__future__"
 
 
-def _merged(source: str, prompt: Prompt, entry_point: str) -> str:
-    """The prompt with `source` in place of its stub, new imports beside the old, and the stub's docstring kept."""
-    stub = prompt.definition(entry_point)
-    lines = prompt.source.rstrip().split("\n")
-    present = {_text(node, lines) for node in prompt.body if node is not stub}
-    block = Block(source, 0, fenced=True, open_ended=False)
-    statements = [statement for statement in split_statements(source, block) if statement.text not in present]
-    imports = [statement for statement in statements if statement.is_import]
-    others = [_documented(statement, stub, prompt) for statement in statements if not statement.is_import]
+def whole_program(prompt: str, code: Code, entry_point: str) -> str:
+    """A tidy file for a person: the prompt with the code in place of its stub, and new imports beside the old."""
+    if not code.source:
+        return prompt
+    if kind_of(entry_point) == "program":
+        return f"{prompt.rstrip()}\n\n{code.source}"
+    task = read_prompt(prompt)
+    stub = task.definition(entry_point.partition(".")[0])
+    lines = task.source.rstrip().split("\n")
+    present = {"\n".join(lines[first_line(node) : end_line(node)]).rstrip() for node in task.body if node is not stub}
+    block = Block(code.source, 0, fenced=True, open_ended=False)
+    statements = [statement for statement in split_statements(code.source, block) if statement.text not in present]
+    others = [_documented(statement, stub, task) for statement in statements if not statement.is_import]
     defined = {name for statement in others for name in statement.binds}
 
-    edits = _import_edits(imports, prompt)
-    if stub and entry_point in defined:
+    edits = _import_edits([statement for statement in statements if statement.is_import], task.body)
+    if stub and stub.name in defined:
         edits.append((first_line(stub), end_line(stub), join_statements(others)))
     else:
         lines += ["", "", join_statements(others)]
     # A helper that the code defines anew must not come after the new one, nor stay as an empty stub.
-    for node in prompt.body:
+    for node in task.body:
         is_redefined = isinstance(node, Function) and node is not stub and node.name in defined
         if is_redefined and (is_stub(node) or (stub and node.lineno > stub.lineno)):
-            edits.append((first_line(node), _after_blank_lines(end_line(node), lines), ""))
+            blank_lines = list(takewhile(lambda line: not line.strip(), lines[end_line(node) : -1]))
+            edits.append((first_line(node), end_line(node) + len(blank_lines), ""))
     for start, end, text in sorted(edits, reverse=True):
         lines[start:end] = text.removesuffix("\n").split("\n") if text else []
     return "\n".join(lines).strip("\n") + "\n"
 
 
-def _import_edits(imports: list[Statement], prompt: Prompt) -> list[_Edit]:
-    has_docstring = bool(prompt.body) and ast.get_docstring(ast.Module(prompt.body, [])) is not None
-    head = prompt.body[:1] if has_docstring else []
-    top = end_line(head[0]) if head else first_line(prompt.body[0]) if prompt.body else 0
-    bottom = top
-    for node in prompt.body[len(head) :]:
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            break
-        bottom = end_line(node)
-    future = join_statements([statement for statement in imports if _is_future_import(statement.node)])
-    rest = join_statements([statement for statement in imports if not _is_future_import(statement.node)])
+def _import_edits(imports: list[Statement], body: list[ast.stmt]) -> list[tuple[int, int, str]]:
+    """Where `imports` go in a module: the first line to replace, the line after the last, and the new text."""
+    head = body[:1] if ast.get_docstring(ast.Module(body, [])) is not None else []
+    top = end_line(head[0]) if head else first_line(body[0]) if body else 0
+    bottom = max(map(end_line, takewhile(lambda node: isinstance(node, Import), body[len(head) :])), default=top)
+    future = join_statements([statement for statement in imports if _is_future(statement.node)])
+    rest = join_statements([statement for statement in imports if not _is_future(statement.node)])
     if bottom > top:
         return [(top, top, future), (bottom, bottom, rest)]
-    if not imports:
-        return []
-    return [(top, top, f"\n{future}{rest}" if head else f"{future}{rest}\n\n")]
+    return [(top, top, f"\n{future}{rest}" if head else f"{future}{rest}\n\n")] if imports else []
 
 
 def _documented(statement: Statement, stub: Definition | None, prompt: Prompt) -> Statement:
     """Gives the stub's docstring to the function that replaces it, if that has none."""
     if stub is None or statement.name != stub.name or ast.get_docstring(stub) is None:
         return statement
-    tree = parse(statement.text)
-    function = tree.body[0] if tree else None
+    function = next(iter(parse_statements(statement.text)), None)
     if not isinstance(function, Function) or ast.get_docstring(function) is not None:
         return statement
     lines = statement.text.split("\n")
@@ -305,13 +496,3 @@ def _documented(statement: Statement, stub: Definition | None, prompt: Prompt) -
     docstring = ast.get_source_segment(prompt.source, stub.body[0]) or ""
     lines.insert(start, reindent(docstring, lambda line: indent + line))
     return Statement("\n".join(lines), function, statement.block)
-
-
-def _text(node: ast.stmt, lines: list[str]) -> str:
-    return "\n".join(lines[first_line(node) : end_line(node)]).rstrip()
-
-
-def _after_blank_lines(index: int, lines: list[str]) -> int:
-    while index < len(lines) - 1 and not lines[index].strip():
-        index += 1
-    return index

@@ -1,31 +1,41 @@
-"""Cuts a prompt or a block into its top-level statements, so that a broken one does not take the others with it."""
+"""Cuts Python into statements, so that a broken one does not take the others with it, and reads a task's prompt."""
 
 import ast
 import re
+import textwrap
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise, product
 
 from codecot.parsing.blocks import Block
 from codecot.parsing.syntax import (
-    LATER_CLAUSE,
     Definition,
     Function,
-    Lexer,
+    Import,
     dedent,
     end_line,
     first_line,
     global_names,
     is_blank,
     is_stub,
+    logical_lines,
     margin,
     parse,
+    parse_statements,
     reindent,
 )
 from codecot.task import MAIN, RUN_PROGRAM
 
+UNKNOWN = "__unknown__"  # stands for a value that could not be read; whatever depends on it is dropped
+
 _DEFINITION = re.compile(r"^(?:(?:async )?def|class) +(\w+) *(?:[(\[:]|$)", re.MULTILINE)
-_WORD = re.compile(r"\w+")
+_LATER_CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
+_LONGEST_STATEMENT = 200  # lines
+# What must stand around part of a statement for it to parse: a body, the clause before or after it, or a function.
+_BEFORE = ("if 1: pass\n", "try: pass\n")
+_AFTER = ("\n pass", "\n pass\nfinally: pass", "", "\nfinally: pass", "\ndef f(): pass")
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class Statement:
 
     @property
     def is_import(self) -> bool:
-        return isinstance(self.node, ast.Import | ast.ImportFrom)
+        return isinstance(self.node, Import)
 
     @property
     def reads(self) -> set[str]:
@@ -100,26 +110,22 @@ class Statement:
 
     @cached_property
     def _names(self) -> tuple[set[str], set[str]]:
-        return global_names(self.text) if self.node else (set(_WORD.findall(self.text)), set())
+        return global_names(self.text) if self.node else (set(re.findall(r"\w+", self.text)), set())
 
 
 def split_statements(text: str, block: Block) -> list[Statement]:
+    """The top-level statements of `text`, each with the comments above it. Broken ones are among them."""
     text = dedent(text)
     if tree := parse(text):
         return list(_parsed(text, tree, block))
     statements: list[Statement] = []
     for chunk in _chunks(text):
-        if tree := parse(chunk):
-            statements += _parsed(chunk, tree, block)
-        elif "\t" in chunk and (tree := parse(spaced := reindent(chunk, _tabs_as_spaces))):
-            statements += _parsed(spaced, tree, block)
-        else:
-            statements.append(Statement(chunk.rstrip(), None, block))
+        tree, mended = parse(chunk), chunk
+        if not tree and "\t" in chunk:
+            mended = reindent(chunk, lambda line: margin(line).expandtabs(4) + line.lstrip(" \t"))
+            tree = parse(mended)
+        statements += _parsed(mended, tree, block) if tree else [Statement(chunk.rstrip(), None, block)]
     return statements
-
-
-def _tabs_as_spaces(line: str) -> str:
-    return margin(line).expandtabs(4) + line.lstrip(" \t")
 
 
 def _parsed(text: str, tree: ast.Module, block: Block) -> Iterator[Statement]:
@@ -135,27 +141,63 @@ def _parsed(text: str, tree: ast.Module, block: Block) -> Iterator[Statement]:
         done = end
 
 
-def _chunks(text: str) -> Iterator[str]:
+def _chunks(text: str) -> list[str]:
     """Cuts before each line at the left edge that starts something new."""
-    lexer = Lexer()
-    chunk: list[str] = []
+    chunks: list[list[str]] = [[]]
     decorating = False
-    for line in text.split("\n"):
-        if not (is_blank(line) or margin(line) or lexer.continues(line) or LATER_CLAUSE.match(line)):
-            if chunk and not decorating:
-                yield "\n".join(chunk)
-                chunk = []
+    for line in logical_lines(text.split("\n")):
+        if not (is_blank(line) or margin(line) or _LATER_CLAUSE.match(line)):
+            if chunks[-1] and not decorating:
+                chunks.append([])
             decorating = line.startswith("@")
-        chunk.append(line)
-        lexer.feed(line)
-    yield "\n".join(chunk)
+        chunks[-1].append(line)
+    return ["\n".join(lines) for lines in chunks]
 
 
 def join_statements(statements: list[Statement]) -> str:
     """With two blank lines around each definition."""
-    parts = []
-    for before, statement in zip([None, *statements], statements, strict=False):
-        if before:
-            parts.append("\n\n" if before.name or statement.name else "")
-        parts.append(statement.text + "\n")
-    return "".join(parts)
+    gaps = ["\n\n" if above.name or below.name else "" for above, below in pairwise(statements)]
+    return "".join(f"{gap}{statement.text}\n" for gap, statement in zip(["", *gaps], statements, strict=False))
+
+
+def readable_statements(source: str) -> list[ast.stmt]:
+    """The statements of `source` without those that do not parse, at any depth. Forgives uneven indents."""
+    if tree := parse(source) or parse(textwrap.dedent(source)):
+        return tree.body
+    lines = re.split(r"\r\n|\n|\r", source)
+    readable: deque[tuple[int, str, bool]] = deque()  # the indent, the logical line, and whether it opens a block
+    position = 0
+    while position < len(lines):
+        first = lines[position]
+        indent = len(margin(first).expandtabs(4))
+        text = "" if is_blank(first) else next(logical_lines(lines[position : position + _LONGEST_STATEMENT])).strip()
+        if text and ((whole := parse(text)) or _is_part(text)):
+            readable.append((indent, text, not whole and bool(re.search(r":\s*(#.*)?$", text))))
+            position += text.count("\n")
+        elif assignment := re.match(r"([A-Za-z_][\w.]*)\s*=(?!=)", first.strip()):
+            readable.append((indent, f"{assignment[1]} = {UNKNOWN}", False))
+        position += 1
+    return [statement for text in _nested(readable, -1, "") for statement in parse_statements(text)]
+
+
+def _is_part(text: str) -> bool:
+    return (":" in text or text[0] == "@") and any(
+        parse(above + text + below) for above, below in product(_BEFORE, _AFTER)
+    )
+
+
+def _nested(lines: deque[tuple[int, str, bool]], outer: int, indent: str) -> list[str]:
+    """Takes the leading lines that are deeper than `outer`, and gives the source of their statements at `indent`."""
+    found: list[str] = []
+    decorating = False
+    while lines and lines[0][0] > outer:
+        depth, line, opens_block = lines.popleft()
+        text = indent + line
+        if opens_block:
+            body = [part for part in _nested(lines, depth, indent + " ") if parse(f"if 1:\n{part}")]
+            text = "\n".join([text, *(body or [indent + " pass"])])
+        if found and (decorating or _LATER_CLAUSE.match(line)):
+            text = f"{found.pop()}\n{text}"
+        found.append(text)
+        decorating = line.startswith("@")
+    return found

@@ -1,35 +1,40 @@
-"""Parses text that may not be Python at all: quietly, from any thread, and without ever raising.
+"""Parses text that may not be Python at all, and asks about its lines and its syntax tree.
 
-All outside text goes through `parse`, whose trees are safe to walk by recursion and to unparse.
+Parsing is quiet, works from any thread and never raises. All outside text goes through `parse`, whose trees are safe to
+walk by recursion and to unparse.
 """
 
 import ast
-import contextlib
+import builtins
+import functools
+import math
 import re
 import symtable
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
+Import = ast.Import | ast.ImportFrom
 
 MAX_DEPTH = 2000  # a sum of n terms is n deep; Python itself stops a little short of 3,000
-LATER_CLAUSE = re.compile(r"(?:else|elif|except|finally)\b")
 
-_Result = TypeVar("_Result")
+_T = TypeVar("_T")
 _FILE_NAME = "<reply>"
-# Building a tree is not thread-safe in Python 3.11.
-_PARSER_LOCK = threading.Lock()
-_PARSER_RETRIES = 5
+_PARSER_LOCK = threading.Lock()  # building a tree is not thread-safe in Python 3.11
 _ORDINARY_DEPTH = 50
 _FRAMES_PER_LEVEL = 6  # `ast.unparse` takes three, and `copy.deepcopy` up to six
 _LONGEST_DECIMAL_BITS = 14_000  # Python refuses to write more than 4,300 digits
-_TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|[(\[{]|[)\]}]""")
-_STRING_ENDS = {quote: re.compile(rf"(?:\\.?|(?!{quote}).)*+{quote}") for quote in ('"""', "'''")}
+_TOKEN = re.compile(
+    r"""\#.* | [][(){}] | (?P<quote>\"\"\"|''') (?:\\.?|(?!(?P=quote)).)*+ (?P<end>(?P=quote))?
+      | "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'?""",
+    re.VERBOSE,
+)
 _NEVER_IN_BRACKETS = re.compile(r"(?:def|class|import|assert) |```")
+_LITERAL_PARTS = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict, ast.UnaryOp, ast.unaryop, ast.expr_context)
 
 
 def parse(source: str) -> ast.Module | None:
@@ -44,9 +49,8 @@ def syntax_error(source: str) -> SyntaxError | None:
     return code if isinstance(code, SyntaxError) else None
 
 
-def parse_statements(source: str) -> list[ast.stmt] | None:
-    module = parse(source)
-    return module.body if module else None
+def parse_statements(source: str) -> list[ast.stmt]:
+    return module.body if (module := parse(source)) else []
 
 
 def parse_expression(source: str) -> ast.expr | None:
@@ -66,46 +70,37 @@ def literal_value(literal: str | ast.expr) -> Any:
 
 def global_names(source: str) -> tuple[set[str], set[str]]:
     """Return the global names that `source` reads, at any depth, and those that it binds."""
-    read: set[str] = set()
-    bound: set[str] = set()
     module = _guarded(lambda: symtable.symtable(source, _FILE_NAME, "exec"))
     scopes = [] if isinstance(module, SyntaxError) else [module]
-    while scopes:
-        scope = scopes.pop()
-        scopes.extend(scope.get_children())
-        for symbol in scope.get_symbols():
-            if scope is module or symbol.is_global():
-                if symbol.is_referenced():
-                    read.add(symbol.get_name())
-                if symbol.is_assigned() or symbol.is_imported():
-                    bound.add(symbol.get_name())
-    return read, bound
+    symbols = []
+    for scope in scopes:
+        scopes += scope.get_children()
+        symbols += [symbol for symbol in scope.get_symbols() if scope is module or symbol.is_global()]
+    read = {symbol.get_name() for symbol in symbols if symbol.is_referenced()}
+    return read, {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
 
-def _guarded(analyse: Callable[[], _Result]) -> _Result | SyntaxError:
-    with _PARSER_LOCK:
-        # Unlike catch_warnings, this leaves the warnings of other threads alone.
-        warnings.filterwarnings("ignore", module=_FILE_NAME)
-        try:
+def _guarded(analyse: Callable[[], _T], retries: int = 5) -> _T | SyntaxError:
+    try:
+        with _PARSER_LOCK:
+            # Unlike catch_warnings, this leaves the warnings of other threads alone.
+            warnings.filterwarnings("ignore", module=_FILE_NAME)
             return analyse()
-        except SyntaxError as error:
-            return error
-        except ValueError as error:  # a null byte, or half of a surrogate pair
-            return SyntaxError(str(error))
-        except (RecursionError, MemoryError):
-            return SyntaxError("an expression is nested too deeply, or has too many terms")
+    except SystemError:  # in Python 3.11, when a library parses, without our lock, while a tree is being built
+        if not retries:
+            raise
+        return _guarded(analyse, retries - 1)
+    except SyntaxError as error:
+        return error
+    except ValueError as error:  # a null byte, or half of a surrogate pair
+        return SyntaxError(str(error))
+    except (RecursionError, MemoryError):
+        return SyntaxError("an expression is nested too deeply, or has too many terms")
 
 
 def _tree(source: str) -> ast.Module:
-    # Libraries parse too, without our lock. If one does so while a tree is being built, Python 3.11 raises SystemError.
-    for _ in range(_PARSER_RETRIES):
-        with contextlib.suppress(SystemError):
-            return _made_safe(ast.parse(source, _FILE_NAME))
-    return _made_safe(ast.parse(source, _FILE_NAME))
-
-
-def _made_safe(tree: ast.Module) -> ast.Module:
-    """Make room on Python's stack for walking a deep tree, and have its enormous numbers written in hexadecimal."""
+    """Parse, make room on Python's stack for walking a deep tree, and have enormous numbers written in hexadecimal."""
+    tree = ast.parse(source, _FILE_NAME)
     level: list[ast.AST] = [tree]
     depth = 0
     while level := [child for node in level for child in ast.iter_child_nodes(node)]:
@@ -130,14 +125,10 @@ class _Enormous(int):
 class Lexer:
     """Follows strings and brackets line by line. Unlike `tokenize`, it survives prose and broken code."""
 
-    def __init__(self) -> None:
-        self._quote = ""
-        self._depth = 0
-        self._joined = False
-
-    @property
-    def in_string(self) -> bool:
-        return bool(self._quote)
+    in_string = False
+    _quote = ""  # that of the string that is open
+    _depth = 0
+    _joined = False
 
     def continues(self, line: str) -> bool:
         """Whether `line` goes on with a string or an expression that an earlier line began."""
@@ -147,29 +138,23 @@ class Lexer:
         if not self.continues(line):
             self._depth = 0
         self._joined = line.endswith("\\")
-        position = 0
-        while True:
-            if self._quote:
-                if not (end := _STRING_ENDS[self._quote].match(line, position)):
-                    return
-                self._quote, position = "", end.end()
-            if not (token := _TOKEN.search(line, position)):
-                return
-            position = token.end()
-            if token[0] in _STRING_ENDS:
-                self._quote = token[0]
-            elif token[0] in "([{":
-                self._depth += 1
-            elif token[0] in ")]}":
-                self._depth = max(0, self._depth - 1)
+        for token in _TOKEN.finditer(self._quote + line):
+            self.in_string = bool(token["quote"] and not token["end"])
+            self._quote = token["quote"] if self.in_string else ""
+            self._depth = max(0, self._depth + (token[0] in "([{") - (token[0] in ")]}"))
 
 
-def is_unfinished(source: str) -> bool:
-    """Whether it stops inside a string or brackets, or after an operator or a colon."""
+def logical_lines(lines: Iterable[str]) -> Iterator[str]:
+    """Join each line with those that continue it."""
     lexer = Lexer()
-    for line in source.split("\n"):
+    parts: list[str] = []
+    for line in lines:
+        if parts and not lexer.continues(line):
+            yield "\n".join(parts)
+            parts = []
+        parts.append(line)
         lexer.feed(line)
-    return lexer.continues("") or source.rstrip().endswith(tuple(":,=+-*/%<&|"))
+    yield "\n".join(parts)
 
 
 def margin(line: str) -> str:
@@ -211,6 +196,10 @@ def end_line(node: ast.stmt) -> int:
     return node.end_lineno or node.lineno
 
 
+def source_of(statements: Iterable[ast.stmt]) -> str:
+    return ast.unparse(ast.Module(list(statements), []))
+
+
 def parameter_names(function: Function) -> list[str]:
     """The names of the parameters that can be passed by position."""
     return [parameter.arg for parameter in function.args.posonlyargs + function.args.args]
@@ -238,3 +227,138 @@ def _is_placeholder(node: ast.stmt) -> bool:
         case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))):
             return name == "NotImplementedError"
     return False
+
+
+def is_literal(node: ast.AST) -> bool:
+    return all(isinstance(part, _LITERAL_PARTS) for part in ast.walk(node))
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` of `a.b.c`, of `c` and of `a.c(1)`; empty for anything else."""
+    match node:
+        case ast.Name(name) | ast.Attribute(attr=name):
+            return name
+        case ast.Call(function):
+            return last_name(function)
+    return ""
+
+
+def root_name(node: ast.AST) -> str:
+    """`a` of `a.b[0].c`; empty where the chain does not start at a name."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def calls_in(node: ast.AST) -> list[ast.Call]:
+    return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+
+
+def names_read(node: ast.AST) -> set[str]:
+    """The names that `node` takes from the code around it."""
+    match node:
+        case ast.Constant():
+            return set()
+        case ast.Name(name, ast.Load()):
+            return {name}
+        case ast.AugAssign(ast.Name(name), _, value):
+            return {name} | names_read(value)
+    read = {name for child in ast.iter_child_nodes(node) for name in names_read(child)}
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
+            own = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
+            shared = {name for part in ast.walk(node) if isinstance(part, ast.Global) for name in part.names}
+            return read - (own.union(*map(names_bound, ast.iter_child_nodes(node))) - shared)
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+            own = {name for loop in node.generators for name in names_bound(loop.target)}
+            return (read - own) | names_read(node.generators[0].iter)
+        case ast.For(target, values):
+            return (read - names_bound(target)) | names_read(values)
+    return read
+
+
+def names_bound(node: ast.AST) -> set[str]:
+    """The names that `node` sets in the scope around it."""
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()):
+            return {name}
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            return {name}
+        case ast.alias(name, other_name):
+            return {other_name or name.partition(".")[0]}
+        case ast.Constant() | ast.Assert() | ast.comprehension() | ast.Lambda():
+            return set()
+    return {name for child in ast.iter_child_nodes(node) for name in names_bound(child)}
+
+
+def rewritten(node: _T, rule: Callable[[ast.AST], Any]) -> _T:
+    """A copy of a node, or of a list of them, with each part replaced by `rule(part)`, innermost first.
+
+    A rule returns None to keep a part.
+    """
+    clone: Any = node
+    if isinstance(node, list):
+        clone = [rewritten(item, rule) for item in node]
+    elif isinstance(node, ast.AST):
+        clone = type(node)(**{field: rewritten(value, rule) for field, value in vars(node).items()})
+        clone = rule(clone) or clone
+    return cast(_T, clone)
+
+
+def substituted(node: _T, values: Mapping[str, ast.expr]) -> _T:
+    """A copy of `node` that has `values` where it read their names."""
+    return rewritten(
+        node, lambda part: values.get(part.id) if isinstance(part, ast.Name) and type(part.ctx) is ast.Load else None
+    )
+
+
+def expression(template: str, **parts: ast.expr) -> ast.expr:
+    """`template` parsed, with `parts` in the place of their names."""
+    return substituted(cast(ast.expr, parse_expression(template)), parts)
+
+
+@functools.lru_cache(maxsize=256)
+def normal_form(code: str) -> tuple[str, ...]:
+    """The words of a program's syntax tree.
+
+    Equal for two programs that differ only in layout, comments, docstrings, annotations and local names.
+    """
+    module = ast.Module(parse_statements(code) or parse_statements(f"def body():\n{code}"), [])
+    parts = list(ast.walk(module))
+    local_names = {part.arg for part in parts if isinstance(part, ast.arg)}
+    local_names |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    numbers: dict[str, str] = {}
+    words: list[str] = []
+    pending: list[object] = [module]
+    while pending:
+        match part := pending.pop():
+            case ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
+                pass
+            case ast.Name(name) | ast.arg(name):
+                words.append(numbers.setdefault(name, str(len(numbers))) if name in local_names else name)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                pending.append(ast.Assign([target], value, None))
+            case ast.AST():
+                words.append(type(part).__name__)
+                pending += [value for field, value in ast.iter_fields(part) if field != "returns" and value is not None]
+            case list():
+                pending += [*part, "]"]
+            case _:
+                words.append(repr(part))
+    return tuple(words if module.body else code.split())
+
+
+def most_plausible_first(prompt: str, completions: Sequence[str]) -> list[int]:
+    """Positions in `completions`: first those without an evident flaw, and of them the most like the others."""
+    phrases = [set(zip(words, words[1:], words[2:], strict=False)) for words in map(normal_form, completions)]
+
+    def plausibility(index: int) -> tuple[bool, bool, float]:
+        read, bound = global_names(prompt + completions[index])
+        own = phrases[index]
+        return (
+            bool({"Return", "Yield", "YieldFrom"} & set(normal_form(completions[index]))),
+            not read - bound - set(dir(builtins)) or bool(re.search(r"import \*", prompt + completions[index])),
+            math.fsum(len(own & other) / (len(own | other) or 1) for other in phrases),
+        )
+
+    return sorted(range(len(completions)), key=plausibility, reverse=True)
