@@ -30,7 +30,7 @@ from typing import NamedTuple
 from human_eval.data import read_problems
 
 from codecot.datasets import load_dataset
-from codecot.storage.text import read_rows
+from codecot.storage.reading import read_rows
 
 # Each prints the share of samples that passed, as its last line or as JSON.
 PEER = """

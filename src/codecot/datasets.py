@@ -1,6 +1,6 @@
-"""Loads a data set by its name or from a file. Whatever its format, the result is a tuple of Problems.
+"""Loads a data set by its name, from the Hugging Face hub or from a file. The result is a tuple of Problems.
 
-To add one, give `_BUILT_IN` its name and its rows. If they have a new format, add a reader to `evaluation/formats.py`.
+To add one, give `_ON_THE_HUB` its name and its id. If its rows have a new format, add it to `evaluation/formats.py`.
 """
 
 import contextlib
@@ -9,38 +9,42 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from codecot.errors import InputError
+from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.dataset import Dataset, assign_splits, read_ratio
-from codecot.evaluation.formats import is_published, published_labels, read_problem
-from codecot.evaluation.livecodebench import livecodebench_rows
-from codecot.evaluation.problem import Problem
-from codecot.evaluation.rows import Row, Rows, file_rows, hub_rows
+from codecot.evaluation.formats import is_published, read_problem
+from codecot.evaluation.grader import Problem
 from codecot.humaneval.tasks import humaneval_rows
 from codecot.sandbox import interpreter_path
+from codecot.storage.reading import MEGABYTE, Row, Rows, brief, is_saved_dataset, read_table, split_rows
 from codecot.task import Task
 
-_BIGCODEBENCH = "v0.1.4"  # the hub keeps each version of its tasks as a split
-_BUILT_IN: dict[str, Callable[[], Rows]] = {
-    "humaneval+": lambda: hub_rows("evalplus/humanevalplus"),
-    "mbpp": lambda: hub_rows("google-research-datasets/mbpp:sanitized"),
-    "mbpp:full": lambda: hub_rows("google-research-datasets/mbpp:full"),
-    "mbpp+": lambda: hub_rows("evalplus/mbppplus"),
-    "bigcodebench": lambda: hub_rows("bigcode/bigcodebench", _BIGCODEBENCH),
-    "bigcodebench:full": lambda: hub_rows("bigcode/bigcodebench", _BIGCODEBENCH),
-    "bigcodebench:hard": lambda: hub_rows("bigcode/bigcodebench-hard", _BIGCODEBENCH),
+# Each id, and the one split that is taken, where the hub keeps each version of the tasks as a split.
+_ON_THE_HUB = {
+    "humaneval+": ("evalplus/humanevalplus", None),
+    "mbpp": ("google-research-datasets/mbpp:sanitized", None),
+    "mbpp:full": ("google-research-datasets/mbpp:full", None),
+    "mbpp+": ("evalplus/mbppplus", None),
+    "bigcodebench": ("bigcode/bigcodebench", "v0.1.4"),
+    "bigcodebench:full": ("bigcode/bigcodebench", "v0.1.4"),
+    "bigcodebench:hard": ("bigcode/bigcodebench-hard", "v0.1.4"),
 }
-NAMES = ", ".join(["humaneval", *_BUILT_IN, "livecodebench[:RELEASE]", "hf:ID"])
+NAMES = ", ".join(["humaneval", *_ON_THE_HUB, "livecodebench[:RELEASE]", "hf:ID"])
+_LIVECODEBENCH = "livecodebench/code_generation_lite"
+_LATEST = 6  # each release of LiveCodeBench adds one file to the release before it
+_RELEASE = re.compile(r"release_v(?P<until>\d\d?)|v(?P<first>\d\d?)(?:_v(?P<last>\d\d?))?")
 # These do not load as they lie on the hub.
 _BETTER_NAMES = {
-    "hf:bigcode/bigcodebench": "bigcodebench",
-    "hf:bigcode/bigcodebench-hard": "bigcodebench:hard",
-    "hf:livecodebench/code_generation_lite": "livecodebench",
+    "bigcode/bigcodebench": "bigcodebench",
+    "bigcode/bigcodebench-hard": "bigcodebench:hard",
+    _LIVECODEBENCH: "livecodebench",
 }
 _COUNTERPARTS = {"humaneval": "humaneval+", "humaneval+": "humaneval", "mbpp": "mbpp+", "mbpp+": "mbpp"}
+_CONNECT_SECONDS = 10
+_file_rows = functools.partial(read_table, max_row_bytes=512 * MEGABYTE)  # a row of LiveCodeBench holds its cases
 
 
 def load_dataset(
@@ -62,20 +66,19 @@ def load_dataset(
     name, problems, labels, is_public = _read(name)
     if python:
         problems = [replace(problem, task=replace(problem.task, python=python)) for problem in problems]
-    # Splits come first, so that no task moves from one to another with the date.
-    splits = assign_splits(problems, labels, ratio)
     too_early = _published_before(first_day, problems, name) if first_day else frozenset()
-    kept = [pair for pair in zip(problems, splits, strict=True) if pair[0].task.task_id not in too_early]
+    kept, splits, digest = [], [], hashlib.sha256()
+    # All tasks get their splits, so that none moves from one to another with the date.
+    for problem, split in zip(problems, assign_splits(problems, labels, ratio), strict=True):
+        task, test = problem.task, problem.hashed_test or problem.test
+        if task.task_id not in too_early:
+            kept.append(problem)
+            splits.append(split)
+            for part in (task.task_id, task.prompt, task.entry_point, test, problem.canonical or "", split):
+                digest.update(part.encode(errors="surrogatepass") + b"\0")
     given = {"since": since, "python": python, "split_ratio": split_ratio}
-    return Dataset(
-        name=name,
-        problems=tuple(problem for problem, _ in kept),
-        sha256=_hash(kept),
-        splits=tuple(split for _, split in kept),
-        options={option: value for option, value in given.items() if value},
-        too_early=too_early,
-        is_public=is_public,
-    )
+    options = {option: value for option, value in given.items() if value}
+    return Dataset(name, tuple(kept), digest.hexdigest(), tuple(splits), options, too_early, is_public)
 
 
 def dataset_from_environment() -> Dataset:
@@ -92,55 +95,48 @@ def counterpart(name: str) -> str | None:
 def _read(name: str) -> tuple[str, list[Problem], list[str], bool]:
     """Return the set's name as it is recorded, its problems, the split that each is labelled with, and `is_public`."""
     known, path = name.lower(), Path(name).expanduser()
+    kind, _, version = known.partition(":")
     if known == "humaneval":  # the file's hash vouches for its rows, so they need none of the checks that take the time
         tasks = ((Task(row["task_id"], row["prompt"], row["entry_point"]), row) for row in humaneval_rows())
         return known, [Problem(task, row["test"], row["canonical_solution"]) for task, row in tasks], [], True
-    if known in _BUILT_IN:
-        return known, *_from_rows(known, _BUILT_IN[known]())[:2], True
-    if known.partition(":")[0] == "livecodebench" and not path.is_file():
-        return known, *_from_rows(known, livecodebench_rows(known.partition(":")[2]))[:2], True
-    if better := _BETTER_NAMES.get(":".join(known.split(":")[:2])):
-        raise InputError(
-            f"{name} is built in, under a name that picks one version of its tasks. Use --dataset {better}."
-        )
+    if known in _ON_THE_HUB or (kind == "livecodebench" and not path.is_file()):
+        rows = _hub_rows(*_ON_THE_HUB[known]) if known in _ON_THE_HUB else _livecodebench_rows(version)
+        return known, *_from_rows(known, rows)[:2], True
+    if kind == "hf" and (better := _BETTER_NAMES.get(version.partition(":")[0])):
+        raise InputError(f"{name} is built in, under a name that picks one version of it. Use --dataset {better}.")
     if name.startswith("hf:"):
-        return name, *_from_rows(name, hub_rows(name.removeprefix("hf:")))
+        return name, *_from_rows(name, _hub_rows(name.removeprefix("hf:")))
     if not name or not path.exists():
         raise InputError(f"There is no data set or file {name!r}. Give {NAMES} or a file's path.")
-    return name, *_from_rows(name, file_rows(path))
+    return name, *_from_rows(name, _file_rows(path))
 
 
 def _from_rows(name: str, rows: Rows) -> tuple[list[Problem], list[str], bool]:
+    @functools.cache
+    def project_reader() -> Callable[[Row], Problem]:
+        """For a file from `codecot tasks`. The edit engine takes long to import, and no other data set needs it."""
+        from codecot.usercode.task_file import TaskReader
+
+        return TaskReader(Path(name).expanduser()).read
+
     problems, labels, is_public = [], [], True
     places: dict[str, str] = {}
-    project_reader = functools.cache(lambda: _project_reader(Path(name).expanduser()))
-    for place, row in rows:
+    for place, cells in rows:
+        row: Row = {field: None if value == "" else value for field, value in cells.items()}  # an empty cell is absent
+        is_in_project = isinstance(row.get("project"), dict) and "codecot" in row["project"]
         try:
-            is_in_project = isinstance(row.get("project"), dict) and "codecot" in row["project"]
             problem = project_reader()(row) if is_in_project else read_problem(row)
+            if earlier := places.get(problem.task.task_id):
+                raise InputError(f"task {problem.task.task_id!r} is already on {earlier}. Give each its own id.")
         except InputError as error:
             raise InputError(f"{name}, {place}: {error}") from None
-        task_id = problem.task.task_id
-        if task_id in places:
-            raise InputError(
-                f"{name}, {place}: task {task_id!r} is already on {places[task_id]}. Give each its own id."
-            )
-        places[task_id] = place
+        places[problem.task.task_id] = place
         problems.append(problem)
         labels.append(str(row.get("split")).strip().lower())
         is_public = is_public and not is_in_project and is_published(row)
     if not problems:
         raise InputError(f"{name} holds no tasks. Each line needs task_id, prompt, entry_point and test.")
-    if not {"train", "test"} <= set(labels):
-        labels = published_labels(list(places)) or []
     return problems, labels, is_public
-
-
-def _project_reader(path: Path) -> Callable[[Row], Problem]:
-    """For a file from `codecot tasks`. The edit engine takes long to import, and no other data set needs it."""
-    from codecot.usercode.task_file import TaskReader
-
-    return TaskReader(path).read
 
 
 def _read_date(text: str) -> datetime.date:
@@ -151,21 +147,78 @@ def _read_date(text: str) -> datetime.date:
     raise InputError(f"--since takes a date as year-month-day, such as 2024-08-01; not {text!r}.")
 
 
-def _published_before(day: datetime.date, problems: Sequence[Problem], name: str) -> frozenset[str]:
+def _published_before(day: datetime.date, problems: list[Problem], name: str) -> frozenset[str]:
     dates = {problem.task.task_id: problem.date for problem in problems if problem.date}
     if undated := [problem.task.task_id for problem in problems if not problem.date]:
-        raise InputError(
-            f'--since needs a "contest_date" on every task, and {undated[0]} of {name} has none in the form 2024-08-01.'
-        )
+        raise InputError(f'--since needs a "contest_date" such as 2024-08-01, and {undated[0]} of {name} has none.')
     if max(dates.values()) < day:
         raise InputError(f"No task of {name} is from {day} or later; the newest is from {max(dates.values())}.")
     return frozenset(task_id for task_id, date in dates.items() if date < day)
 
 
-def _hash(problems_with_splits: Iterable[tuple[Problem, str]]) -> str:
-    digest = hashlib.sha256()
-    for problem, split in problems_with_splits:
-        task, test = problem.task, problem.hashed_test or problem.test
-        for part in (task.task_id, task.prompt, task.entry_point, test, problem.canonical or "", split):
-            digest.update(part.encode(errors="surrogatepass") + b"\0")
-    return digest.hexdigest()
+def _hub_rows(spec: str, only_split: str | None = None) -> Rows:
+    """The rows of `ID` or `ID:CONFIG`. An ID may be a local folder."""
+    hub_id, colon, config = spec.rpartition(":")
+    if not colon or Path(spec).is_dir():
+        hub_id, config = spec, ""
+    if not hub_id:
+        raise InputError("hf: needs the id of a data set after it, as in hf:evalplus/humanevalplus.")
+    if is_saved_dataset(Path(hub_id)):
+        return _file_rows(Path(hub_id))
+    import datasets
+
+    hub = datasets.config
+    hub.HF_UPDATE_DOWNLOAD_COUNTS = False  # nothing phones home
+    was_offline = hub.HF_HUB_OFFLINE
+    try:
+        # The hub client retries a dead connection for over 20 seconds before it looks in its cache.
+        hub.HF_HUB_OFFLINE = was_offline or Path(hub_id).is_dir() or not _answers(hub.HF_ENDPOINT)
+        splits = datasets.load_dataset(hub_id, config or None)
+    except Exception as error:  # the hub client, Arrow and the file system each raise their own kinds
+        is_malformed = isinstance(error, datasets.exceptions.DatasetGenerationError)
+        is_bad_input = is_malformed or isinstance(error, FileNotFoundError | ValueError)
+        cause = brief((is_malformed and error.__cause__) or error)
+        if isinstance(error, ConnectionError) and not was_offline:
+            cause = f"{hub.HF_ENDPOINT} does not answer, and no copy is cached"
+        raise (InputError if is_bad_input else CodeCoTError)(
+            f"Could not load {hub_id} through Hugging Face datasets: {cause}. Check the id (hf:ID or hf:ID:CONFIG) "
+            "and the connection, or save its rows as JSON Lines and give that file to --dataset."
+        ) from None
+    finally:
+        hub.HF_HUB_OFFLINE = was_offline
+    return split_rows({split: rows for split, rows in splits.items() if only_split in (None, split)})
+
+
+def _answers(endpoint: str) -> bool:
+    from huggingface_hub import get_session
+
+    with contextlib.suppress(Exception):  # which kinds depends on the HTTP library of the hub client's version
+        return get_session().head(endpoint, timeout=_CONNECT_SECONDS) is not None
+    return False
+
+
+def _livecodebench_rows(release: str) -> Rows:
+    """By LiveCodeBench's names: release_v5 is all up to the fifth file, v5 is that file, and v4_v5 is a range.
+
+    Its loader on the hub is a script, which `datasets` refuses, so we read the data files.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    parts = _RELEASE.fullmatch(f"release_v{_LATEST}" if release in ("", "release_latest") else release)
+    first = int(parts["first"] or 1) if parts else 0
+    last = int(parts["until"] or parts["last"] or first) if parts else 0
+    if not 1 <= first <= last:
+        raise InputError(
+            f"LiveCodeBench has no release {release!r}. Give one such as release_v{_LATEST} (all problems up to it), "
+            f"v{_LATEST} (those that it added) or v5_v{_LATEST}."
+        )
+    paths = {}
+    for name in (f"test{number if number > 1 else ''}.jsonl" for number in range(first, last + 1)):
+        # A published file never changes, so a cached copy needs no request. The hub client shows the progress.
+        copy = try_to_load_from_cache(_LIVECODEBENCH, name, repo_type="dataset")
+        try:
+            paths[name] = copy if isinstance(copy, str) else hf_hub_download(_LIVECODEBENCH, name, repo_type="dataset")
+        except Exception as error:  # the hub client, its HTTP library and the file system each raise their own kinds
+            fix = "Check the release and the connection, or give a file of its rows to --dataset."
+            raise CodeCoTError(f"Could not download {name} of {_LIVECODEBENCH}: {brief(error)}. {fix}") from None
+    return ((f"{name} {place}", row) for name, path in paths.items() for place, row in _file_rows(Path(path)))

@@ -8,7 +8,7 @@ import zlib
 import pytest
 from support.scripted import block
 
-from codecot.storage.text import read_rows
+from codecot.storage.reading import read_rows
 
 SECRET = 7654321  # occurs in the private cases alone
 

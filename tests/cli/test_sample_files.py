@@ -119,15 +119,15 @@ def workbook(path):
 
 
 UNREAD = {
-    "column by column, as pandas": FRAME.to_json,
-    'orient="split"': lambda path: FRAME.to_json(path, orient="split"),
-    'orient="index"': lambda path: FRAME.to_json(path, orient="index"),
+    "in one JSON object, with 'task_id', 'completion'": FRAME.to_json,
+    "in one JSON object, with 'columns', 'index', 'data'": lambda path: FRAME.to_json(path, orient="split"),
+    "in one JSON object, with '0', '1', '2'": lambda path: FRAME.to_json(path, orient="index"),
     "without column names": lambda path: FRAME.to_json(path, orient="values"),
-    "in a list under 'samples'": lambda path: path.write_text(json.dumps({"samples": ROWS}), encoding="utf-8"),
+    "in one JSON object, with 'samples'": lambda path: path.write_text(json.dumps({"samples": ROWS}), encoding="utf-8"),
     "Excel workbook": workbook,
     "a pickle": FRAME.to_pickle,
     "Parquet data is damaged": lambda path: path.write_bytes(FRAME.to_parquet()[:-9]),
-    "damaged zip": lambda path: path.write_bytes((INSPECT / "log.eval").read_bytes()[:-40]),
+    "zip data is damaged": lambda path: path.write_bytes((INSPECT / "log.eval").read_bytes()[:-40]),
     "neither EvalPlus's": Path.mkdir,
     "line 2: the row is not valid CSV": lambda path: path.write_bytes(b"task_id,completion\n53,f(a, b)\n"),
     "line 3: the row is not valid CSV": lambda path: path.write_bytes(b'task_id,completion\n53,a\n53,"cut\nshort'),

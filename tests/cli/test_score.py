@@ -9,7 +9,7 @@ import pytest
 
 from codecot.datasets import load_dataset
 from codecot.evaluation.samples import Samples
-from codecot.storage.text import read_rows
+from codecot.storage.reading import read_rows
 from codecot.studies import scoring
 
 RIGHT = {"task_id": "HumanEval/53", "completion": "    return x + y\n"}
@@ -125,9 +125,10 @@ def test_an_empty_file_is_refused(cli, save):
 @pytest.mark.slow
 def test_batches_can_go_to_other_processes(save):
     with Samples(load_dataset()) as samples:
-        samples.add_file(save(WRONG, LENGTH))
+        samples.read(save(WRONG, LENGTH))
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-            assert scoring.grade_samples(samples, executor, workers=1).scores.pass_at().value == 0.5
+            graded = scoring.grade_samples(samples, samples.dataset, executor, workers=1, ks=[], timeout=None)
+            assert graded.scores.pass_at().value == 0.5
 
 
 def test_scoring_loads_no_heavy_library(save):

@@ -74,7 +74,7 @@ def test_hidden_tests_play_no_part(select, tmp_path):
     ("rows", "complaint"),
     [
         ([], "has no rows"),
-        ([{"candidates": [RIGHT]}], "line 1: the row has no task_id"),
+        ([{"candidates": [RIGHT]}], 'line 1: "task_id" is missing'),
         ([{"task_id": "Mbpp/2", "candidates": [RIGHT]}], "--dataset"),
         ([{"task_id": STRLEN, "completion": RIGHT}], "no candidates"),
         ([{"task_id": STRLEN, "candidates": [RIGHT], "tests": [1]}], "tests must be a list of strings"),

@@ -5,7 +5,7 @@ import pytest
 
 from codecot.datasets import load_dataset
 from codecot.errors import InputError
-from codecot.evaluation import dataset as dataset_module
+from codecot.evaluation import grader
 from codecot.evaluation.grader import grade, grade_programs, passes_empty
 from codecot.sandbox import shared_sandbox
 
@@ -66,7 +66,7 @@ def test_tasks_that_cannot_pass_are_named_and_left_out(rows_file, caplog, monkey
     assert ids(dataset.split("all", limit=2)) == [1, 3]
     assert "BigCodeBench/0: needs rare_library, which is not installed" in caplog.text
     assert "BigCodeBench/2: its own solution fails in the sandbox" in caplog.text
-    monkeypatch.delattr(dataset_module, "grade_canonical")  # the outcomes are cached, and task 4 was not needed
+    monkeypatch.delattr(grader, "grade_canonical")  # the outcomes are cached, and task 4 was not needed
     assert list(dataset.left_out_of("all", limit=2)) == ["BigCodeBench/0", "BigCodeBench/2"]
 
 

@@ -5,8 +5,7 @@ import pytest
 from codecot.datasets import load_dataset
 from codecot.errors import InputError
 from codecot.evaluation import grader
-from codecot.evaluation.grader import grade, grade_canonical, grade_programs
-from codecot.evaluation.problem import Grade, Problem
+from codecot.evaluation.grader import Grade, Problem, grade, grade_canonical, grade_programs
 from codecot.sandbox import shared_sandbox
 from codecot.studies.statistics import pass_at_k
 from codecot.task import Task

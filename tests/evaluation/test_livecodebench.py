@@ -156,7 +156,9 @@ def test_since_keeps_later_problems_in_their_splits(load):
     rows = [{**PROGRAM, "question_id": str(day), "contest_date": f"2024-08-{day:02}"} for day in range(1, 31)]
     whole, recent = load(*rows), load(*rows, since="2024-08-21")
     assert (recent.problems, recent.splits) == (whole.problems[20:], whole.splits[20:])
-    assert (recent.is_too_early(20), recent.is_too_early(21), recent.is_too_early(99)) == (True, False, False)
+    assert [recent.problem_of({"task_id": day}) for day in (20, 21)] == [None, recent.problems[0]]
+    with pytest.raises(InputError, match="has no task 99"):
+        recent.problem_of({"task_id": 99})
     assert load_dataset(recent.name, **recent.options).sha256 == recent.sha256 != whole.sha256
     assert len(load(PROGRAM, METHOD, since="2024-8").problems) == 1
     for since, message in [("2025", "the newest is from 2024-08-30"), ("01/08/2024", "year-month-day")]:

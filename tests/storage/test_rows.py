@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from codecot.errors import InputError
-from codecot.storage import text
-from codecot.storage.text import read_rows
+from codecot.storage import reading
+from codecot.storage.reading import read_rows
 
 ROWS = [{"task_id": "a", "text": "é\u2028]\r\n"}, {"task_id": 2, "list": [1.5, None]}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -107,7 +107,7 @@ def test_a_huge_row_is_refused_without_being_read(read):
 
 @pytest.mark.parametrize("filling", [b"x", b"\n", b'{"a": 1}\n'])
 def test_a_gzip_bomb_is_refused_before_its_first_row(tmp_path, monkeypatch, filling):
-    monkeypatch.setattr(text, "MAX_EXPANDED_BYTES", text.MEGABYTE)
+    monkeypatch.setattr(reading, "MAX_EXPANDED_BYTES", reading.MEGABYTE)
     (path := tmp_path / "bomb.gz").write_bytes(gzip.compress(b"{}\n" + filling * 2 * 10**6))
     with pytest.raises(InputError, match="expands to more than the limit"):
         next(read_rows(path))
@@ -116,9 +116,9 @@ def test_a_gzip_bomb_is_refused_before_its_first_row(tmp_path, monkeypatch, fill
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_whole_text(tmp_path, encoding):
     (path := tmp_path / "text").write_bytes("a é\r\nb".encode(encoding))
-    assert text.read_text(path) == "a é\nb"
+    assert reading.read_text(path) == "a é\nb"
     with pytest.raises(InputError, match="larger than the limit of 4 bytes"):
-        text.read_text(path, max_bytes=4)
+        reading.read_text(path, max_bytes=4)
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

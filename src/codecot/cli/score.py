@@ -1,11 +1,10 @@
 """`codecot score`: grade a file of samples by the hidden tests."""
 
 import contextlib
-import gzip
 import json
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,8 +13,8 @@ from codecot.cli.study_options import PlusOptions, Scheduler, cluster
 from codecot.cli.task_options import DatasetOptions
 from codecot.errors import InputError
 from codecot.sandbox import usable_cpus
-from codecot.storage.files import replacing
-from codecot.wording import printable
+from codecot.storage.files import replacing_rows
+from codecot.wording import counted, printable
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +49,9 @@ def score(
     plus_options: PlusOptions,
 ) -> None:
     """Grade samples by the hidden tests, in a sandbox, and report pass@k."""
-    from codecot.evaluation.dataset import warn_of_unsound_tests
+    from codecot.evaluation.dataset import find_weak_tasks, local_unless, warn_of_unsound_tests
     from codecot.evaluation.samples import Samples
-    from codecot.studies.scoring import find_weak_tasks, grade_samples, local_unless
+    from codecot.studies.scoring import grade_samples
 
     if canonical == (file is not None):
         raise InputError("Give either a file of samples, or --canonical to check the data set's own solutions.")
@@ -67,36 +66,28 @@ def score(
     dataset = tasks.load_dataset()
     with contextlib.ExitStack() as stack:
         samples = stack.enter_context(Samples(dataset))
-        if file is not None:
-            samples.add_file(file)
-        elif any(problem.canonical is not None for problem in dataset.problems):
-            samples.add_canonical_solutions()
-        plus_set = plus_options.load(dataset.name, list(samples.problems), dataset.options.get("python"))
-        plus_samples = stack.enter_context(Samples(plus_set)) if plus_set else None
-        if plus_samples:
-            plus_samples.add_programs_of(samples)
+        samples.read(file)
+        plus_set = plus_options.load(dataset.name, list(samples.numbers), dataset.options.get("python"))
         # Opened first, so that a path that cannot be written is refused before the work.
-        results: Any = stack.enter_context(replacing(out)) if out else None
-        if out and out.suffix == ".gz":
-            results = stack.enter_context(gzip.GzipFile("", "wb", fileobj=results, mtime=0))
+        write_rows = stack.enter_context(replacing_rows(out)) if out else None
         remote = stack.enter_context(cluster(scheduler))
         workers = workers or (remote.slots if remote else usable_cpus())
         executor = stack.enter_context(local_unless(remote, workers))
 
-        weak = find_weak_tasks(samples, executor) if canonical else []
-        if not samples.problems:
-            named = f"An empty answer passes {', '.join(weak)}" if weak else "An empty answer passes none of them"
+        usable = [problem for problem in dataset.problems if problem.task.task_id not in samples.left_out]
+        weak = find_weak_tasks(usable, executor) if canonical else []
+        if not samples.numbers:
+            named = f"An empty answer passes {', '.join(weak) or 'none of them'}"
             raise InputError(f'{dataset.name} has no solutions to check. {named}. Add a "canonical_solution" to each.')
-        graded = grade_samples(samples, executor, workers=workers, ks=ks, timeout=timeout)
+        # The plus set goes first, so that one which has none of the tasks is refused before the work too.
+        plus = grade_samples(samples, plus_set, executor, workers, ks, timeout) if plus_set else None
+        graded = grade_samples(samples, dataset, executor, workers, ks, timeout)
         if not canonical:
             warn_of_unsound_tests(dataset, graded.by_task(), executor)
-        plus = None
-        if plus_samples:
-            plus = grade_samples(plus_samples, executor, workers=workers, ks=graded.scores.ks, timeout=timeout)
-        if results is not None:
-            results.writelines(graded.rows(plus))
-    for advice in graded.advice():
-        log.warning("%s", advice)
+        if write_rows:
+            write_rows(graded.rows(plus))
+    for advice, rows in samples.advice.items():
+        log.warning("%s", advice.format(counted(rows, "row")))
     if as_json:
         extras = ({"weak_tasks": weak} if canonical else {}) | ({"plus": plus.as_json()} if plus else {})
         print(json.dumps(graded.as_json() | extras, indent=2))

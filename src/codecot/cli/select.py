@@ -1,6 +1,5 @@
 """`codecot select`: pick one of each task's candidates by running them."""
 
-import gzip
 import json
 import logging
 from pathlib import Path
@@ -11,7 +10,7 @@ import typer
 from codecot.cli.options import with_groups
 from codecot.cli.task_options import DatasetOptions
 from codecot.errors import InputError
-from codecot.storage.files import replacing
+from codecot.storage.files import replacing_rows
 from codecot.wording import printable
 
 log = logging.getLogger(__name__)
@@ -32,19 +31,18 @@ def select(
     from rich.console import Console
     from rich.progress import track
 
+    from codecot.evaluation.dataset import local_unless
     from codecot.studies.pools import read_pools, select_from
-    from codecot.studies.scoring import local_unless
 
     pools = read_pools(pool, tasks.load_dataset())
     if out.is_file() and out.samefile(pool):
         raise InputError(f"--out {out} is the pool itself. Name another file.")
     console = Console(stderr=True)
     # Opened first, so that a path that cannot be written costs no work.
-    with replacing(out) as stream, local_unless(None, workers) as threads:
+    with replacing_rows(out) as write_rows, local_unless(None, workers) as threads:
         selecting = threads.map(lambda one: select_from(one, examples=examples), pools)
         rows = list(track(selecting, "Selecting", len(pools), console=console, disable=not console.is_terminal))
-        lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
-        stream.write(gzip.compress(lines, mtime=0) if out.suffix == ".gz" else lines)
+        write_rows(rows)
 
     summary = {
         "tasks": len(rows),

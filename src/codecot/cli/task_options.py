@@ -7,7 +7,7 @@ from codecot.errors import InputError
 
 if TYPE_CHECKING:
     from codecot.evaluation.dataset import Dataset
-    from codecot.evaluation.problem import Problem
+    from codecot.evaluation.grader import Problem
 
 from codecot.cli.options import option
 

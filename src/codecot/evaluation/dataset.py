@@ -1,28 +1,30 @@
-"""A loaded data set: its division into train, val and test, and which of its tasks can be graded here."""
+"""A loaded data set: its division into train, val and test, and which of its tasks can be graded and trusted."""
 
 import contextlib
 import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from codecot.errors import InputError
-from codecot.evaluation.grader import GRADING_VERSION, WITHIN_TOLERANCE, grade_canonical, passes_empty
-from codecot.evaluation.problem import Grade, Problem, cache_folder
-from codecot.evaluation.rows import id_text
+from codecot.evaluation import grader
+from codecot.evaluation.grader import WITHIN_TOLERANCE, Grade, Problem
 from codecot.sandbox import SandboxError, close_shared_sandboxes, shared_sandbox, usable_cpus
 from codecot.storage.files import write_atomically
+from codecot.storage.reading import Row, field_names, id_text
 from codecot.wording import counted, first_few
 
 log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
-Ratio = tuple[float, float, float]
+FULL_MBPP = " Samples of the whole MBPP, as from lm-evaluation-harness, need --dataset mbpp:full."
+# The published division by task number. Tasks 1 to 10 are set aside as prompt examples there, and train here.
+MBPP_SPLITS = {"train": range(1, 975), "val": range(511, 601), "test": range(11, 511)}
 
 _NUMBERED_ID = re.compile(r"(?:(?P<family>\w\D*?)(?<!\d)[\W_]?)??0*(?P<number>\d+)")
 _USUAL_RATIO = (40, 20, 104)  # of HumanEval's 164 tasks
@@ -83,28 +85,33 @@ class Dataset:
             reasons |= in_project[0].project.why_unusable(in_project)
         return reasons | _failing_own_solutions(problems)
 
-    def is_too_early(self, task_id: object) -> bool:
-        """Whether this is a task of the set that `since` dropped."""
-        return id_text(task_id) in self.too_early
-
     def find(self, task_id: object) -> Problem | None:
         """Takes "Mbpp/2", "mbpp_2", "2" and 2 alike, as long as only one task can be meant."""
         text = id_text(task_id)
-        if text in self._by_id:
-            return self._by_id[text]
-        matches = self._by_loose_id.get(_loose_ids(text)[0], [])
-        return matches[0] if len(matches) == 1 else None
+        matches = self._by_loose_id.get(_loose_ids(text)[0], {})
+        return next(iter(matches.values())) if len(matches) == 1 else matches.get(text)
+
+    def problem_of(self, row: Row) -> Problem | None:
+        """The problem that a row of answers names, or None if `since` dropped it. Refuses a task that is unknown."""
+        task_id = row.get("task_id")
+        if task_id in (None, ""):
+            raise InputError(f'"task_id" is missing; the row has {field_names(row)}.')
+        if id_text(task_id) in self.too_early:
+            return None
+        if problem := self.find(task_id):
+            return problem
+        example = self.problems[0].task.task_id
+        raise InputError(
+            f"{self.name} has no task {task_id!r:.80}. Its ids look like {example!r}. "
+            "For another data set, pass --dataset." + FULL_MBPP * ("mbpp" in f"{task_id} {example}".lower())
+        )
 
     @cached_property
-    def _by_id(self) -> dict[str, Problem]:
-        return {problem.task.task_id: problem for problem in self.problems}
-
-    @cached_property
-    def _by_loose_id(self) -> dict[str, list[Problem]]:
-        problems: dict[str, list[Problem]] = {}
+    def _by_loose_id(self) -> dict[str, dict[str, Problem]]:
+        problems: dict[str, dict[str, Problem]] = {}
         for problem in self.problems:
             for loose_id in _loose_ids(problem.task.task_id):
-                problems.setdefault(loose_id, []).append(problem)
+                problems.setdefault(loose_id, {})[problem.task.task_id] = problem
         return problems
 
 
@@ -126,32 +133,30 @@ def left_out_in_words(reasons: Mapping[str, str]) -> str:
     return "\n".join([f"Left out {counted(len(reasons), 'task')} that no answer could pass here.{advice}", *lines])
 
 
-def read_ratio(text: str) -> Ratio:
+def read_ratio(text: str) -> list[float]:
     """The shares of train, val and test in text such as "60:20:20" or "0.6,0.2,0.2"."""
     parts = re.split(r"\s*[:,/\s]\s*", text.replace("%", "").strip())
-    if len(parts) != len(SPLITS) or not all(re.fullmatch(r"\d{0,9}\.?\d{1,17}", part) for part in parts):
+    shares = [float(part) for part in parts if re.fullmatch(r"\d{0,9}\.?\d{1,17}", part)]
+    if not (len(shares) == len(parts) == len(SPLITS) and any(shares)):
         raise InputError(f"--split-ratio takes the shares of train, val and test, as in 60:20:20; not {text!r}.")
-    train, val, test = map(float, parts)
-    if not train + val + test:
-        raise InputError("--split-ratio needs a share above 0.")
-    return train, val, test
+    return shares
 
 
-def assign_splits(problems: Sequence[Problem], labels: Sequence[str], ratio: Ratio | None = None) -> list[str]:
-    """Give each task a split: by the set's own `labels` if they include train and test and no `ratio` is given."""
+def assign_splits(problems: Sequence[Problem], labels: Sequence[str], ratio: list[float] | None = None) -> list[str]:
+    """Give each task a split: by `ratio`, by `labels` that include train and test, as MBPP does, or else by lot."""
     groups = [problem.family or problem.task.task_id for problem in problems]
-    if ratio or not {"train", "test"} <= set(labels):
+    if not ratio and {"train", "test"} <= set(labels):
+        splits = [_SPLIT_OF_LABEL.get(label, "train") for label in labels]
+        train = sorted({group for group, split in zip(groups, splits, strict=True) if split == "train"}, key=_lot)
+        val = set() if "val" in splits else set(train[: round(len(train) / 3)])
+        return ["val" if group in val else split for group, split in zip(groups, splits, strict=True)]
+    split_of = {f"Mbpp/{number}": split for split, numbers in MBPP_SPLITS.items() for number in numbers}
+    if ratio or set(map(split_of.get, groups)) != set(SPLITS):
         split_of = _seeded_splits(set(groups), ratio or _USUAL_RATIO)
-        return [split_of[group] for group in groups]
-    splits = [_SPLIT_OF_LABEL.get(label, "train") for label in labels]
-    if "val" in splits:
-        return splits
-    train = sorted({group for group, split in zip(groups, splits, strict=True) if split == "train"}, key=_lot)
-    val = set(train[: round(len(train) / 3)])
-    return ["val" if group in val else split for group, split in zip(groups, splits, strict=True)]
+    return [split_of[group] for group in groups]
 
 
-def _seeded_splits(task_ids: set[str], ratio: Ratio) -> dict[str, str]:
+def _seeded_splits(task_ids: set[str], ratio: Sequence[float]) -> dict[str, str]:
     """Depends on the ids alone: not on their order, nor on Python's random numbers."""
     count = len(task_ids)
     sizes = [round(count * (share / sum(ratio))) for share in ratio]
@@ -171,6 +176,28 @@ def _lot(task_id: str) -> bytes:
     return hashlib.sha256(f"{_SEED}:{task_id}".encode(errors="surrogatepass")).digest()
 
 
+@contextlib.contextmanager
+def local_unless(executor: Executor | None, workers: int | None = None) -> Iterator[Executor]:
+    """Yields `executor`, or else threads of this machine. Those suffice, as each only waits for a sandbox process."""
+    if executor:
+        yield executor
+        return
+    with ThreadPoolExecutor(workers or usable_cpus()) as threads:
+        try:
+            yield threads
+        except BaseException as error:
+            threads.shutdown(wait=False, cancel_futures=True)
+            if isinstance(error, KeyboardInterrupt):
+                close_shared_sandboxes()  # or Ctrl-C would wait for the programs under way
+            raise
+
+
+def find_weak_tasks(problems: Sequence[Problem], executor: Executor | None) -> list[str]:
+    """The ids of the tasks that an empty answer passes."""
+    verdicts = (executor.map if executor else map)(grader.passes_empty, problems)
+    return [problem.task.task_id for problem, is_weak in zip(problems, verdicts, strict=True) if is_weak]
+
+
 def warn_of_unsound_tests(dataset: Dataset, grades: Iterable[tuple[str, Grade]], executor: Executor | None) -> None:
     """Name the tasks whose tests misjudge an answer. `grades` are some verdicts, each with its task's id."""
     passed, unchecked, close = set(), {}, {}
@@ -187,12 +214,9 @@ def warn_of_unsound_tests(dataset: Dataset, grades: Iterable[tuple[str, Grade]],
         return
     if failed := [task_id for task_id in unchecked if task_id not in passed]:
         why = unchecked[failed[0]]
-        log.warning(
-            "Nothing was checked, so the answers count as wrong, in %s: %s. Mend the tests.", _named(failed), why
-        )
+        log.warning("Nothing was checked, so answers count as wrong, in %s: %s. Mend the tests.", _named(failed), why)
     problems = [each for each in dataset.problems if each.task.task_id in passed and each.cases is None]
-    verdicts = (executor.map if executor else map)(passes_empty, problems)
-    if weak := [problem.task.task_id for problem, is_weak in zip(problems, verdicts, strict=True) if is_weak]:
+    if weak := find_weak_tasks(problems, executor):
         log.warning("An empty answer passes too, so a pass proves nothing, in %s. Mend the tests.", _named(weak))
 
 
@@ -209,33 +233,26 @@ def _failing_own_solutions(problems: Sequence[Problem]) -> dict[str, str]:
     problems = [problem for problem in problems if problem.form == "appended" and problem.canonical is not None]
     if not problems:
         return {}
-    folder = cache_folder("checked") / f"{GRADING_VERSION}-{_environment(problems[0].task.python)}"
+    python = problems[0].task.python
+    environment = shared_sandbox(python).run_script(_DESCRIBE_ENVIRONMENT)
+    if environment.status != "passed":
+        raise SandboxError(f"The sandbox cannot list the packages of {python or 'this Python'}: {environment.message}")
+    folder = grader.cache_folder("checked") / f"{grader.GRADING_VERSION}-{environment.output.strip()[-16:]}"
     texts = {problem: json.dumps([problem.task.prompt, problem.canonical, problem.test]) for problem in problems}
     paths = {problem: folder / hashlib.sha256(text.encode()).hexdigest() for problem, text in texts.items()}
     unknown = sum(not path.exists() for path in paths.values())
     if unknown >= _WORTH_A_NOTICE:
         log.info("Running the solutions of %s tasks, once, to find those that cannot pass here.", f"{unknown:,}")
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        try:
-            reasons = list(pool.map(_reason, paths, paths.values()))
-        except BaseException:
-            close_shared_sandboxes()  # or Ctrl-C would wait for the runs under way
-            raise
-    return {problem.task.task_id: reason for problem, reason in zip(paths, reasons, strict=True) if reason}
-
-
-def _environment(python: str | None) -> str:
-    run = shared_sandbox(python).run_script(_DESCRIBE_ENVIRONMENT)
-    if run.status != "passed":
-        raise SandboxError(f"The sandbox cannot list the packages of {python or 'this Python'}: {run.message}")
-    return run.output.strip()[-16:]
+    with local_unless(None) as threads:
+        reasons = zip(paths, threads.map(_reason, paths, paths.values()), strict=True)
+        return {problem.task.task_id: reason for problem, reason in reasons if reason}
 
 
 def _reason(problem: Problem, path: Path) -> str:
     """Why the task cannot be graded, or "" if it can."""
     with contextlib.suppress(OSError):
         return path.read_text(encoding="utf-8", errors="replace")
-    own = grade_canonical(problem)
+    own = grader.grade_canonical(problem)
     if own is None or own.passed:
         reason = ""
     elif missing := _MISSING_LIBRARY.match(own.message):

@@ -2,36 +2,28 @@
 
 import ast
 import builtins
+import contextlib
+import datetime
+import hashlib
+import io
+import json
+import keyword
 import re
 import sys
-import textwrap
-from collections.abc import Sequence
+import tokenize
 from dataclasses import replace
 
 from codecot.errors import InputError
-from codecot.evaluation.livecodebench import livecodebench_problem, published_on
-from codecot.evaluation.problem import Problem
-from codecot.evaluation.rows import (
-    Row,
-    as_docstring,
-    id_field,
-    id_text,
-    lines_field,
-    name_field,
-    optional_text,
-    text_field,
-)
-from codecot.humaneval.plus import is_plus_test, mended_plus_test, plus_test, with_missing_assert
+from codecot.evaluation.grader import ContestCase, ContestCases, Problem, contest_cases
+from codecot.humaneval.tasks import is_plus_test, mended_plus_test, plus_test, with_missing_assert
 from codecot.parsing.statements import read_prompt
-from codecot.parsing.syntax import global_names, parse, reindent
-from codecot.task import Task
+from codecot.parsing.syntax import global_names, literal_value, parse, reindent
+from codecot.storage.files import write_atomically
+from codecot.storage.reading import Row, field_names, id_text, is_list_of, json_in
+from codecot.task import MAIN, RUN_PROGRAM, Task
 from codecot.wording import one_line
 
 _PUBLISHED_ID = re.compile(r"(?:HumanEval|Mbpp|BigCodeBench)/\d+")
-_MBPP_PREFIX = "Mbpp/"  # as EvalPlus writes it
-# The published division by task number. Tasks 1 to 10 are set aside as prompt examples there, and train here.
-_MBPP_SPLITS = ((range(11, 511), "test"), (range(511, 601), "val"), (range(1, 975), "train"))
-
 _CHECK = re.compile(r"^def +check *\(", re.MULTILINE)
 _USUAL_CHECK = re.compile(r"^def check\(candidate\):", re.MULTILINE)
 # What importing the file would leave unrun.
@@ -39,8 +31,26 @@ _NEEDS_A_RUNNER = re.compile(r"^(?:(?:async +)?def +test|class +(?:Test|.*TestCa
 _EXIT = re.compile(r"\bexit\(")
 _WITHOUT_ARGUMENTS = re.compile(r"^def \w+\(\)", re.MULTILINE)
 _STAR_IMPORT = re.compile(r"^from [\w.]+ import \*.*$", re.MULTILINE)
+# human-eval ends the program of a function called `check` with check(check), by when the test has replaced it.
+_CHECK_OF_CHECK = """\
+def check(candidate, answer=globals().get("check")):
+    check = answer if candidate is globals()["check"] else candidate
+"""
 # Parsing EvalPlus's megabytes of generated inputs would add seconds to every load.
 _LONGEST_TEST_TO_PARSE = 5_000
+# The names that LeetCode provides, so that models leave them unimported. Modules come last: `bisect` is both.
+_IMPORTS = """\
+from typing import *
+from bisect import *
+from collections import *
+from functools import *
+from heapq import *
+from itertools import *
+from math import ceil, comb, floor, gcd, inf, isqrt, lcm, sqrt
+import bisect, collections, functools, heapq, itertools, math, re, string, sys
+"""
+_LONGEST_SHOWN_CASE = 4000  # characters
+_LONGEST_CASES_IN_MEMORY = 4096
 
 
 def read_problem(row: Row) -> Problem:
@@ -48,14 +58,20 @@ def read_problem(row: Row) -> Problem:
     if row.get("test_list") is not None:
         problem = _mbpp_problem(row)
     elif row.get("question_content") is not None and not row.get("test"):
-        problem = livecodebench_problem(row)
+        problem = _livecodebench_problem(row)
     elif row.get("complete_prompt") is not None and not row.get("prompt"):
-        problem = _bigcodebench_problem(row)
+        task = Task(_id(row), _text(row, "complete_prompt"), _entry_point(row))
+        problem = Problem(task, _text(row, "test"), _optional_text(row, "canonical_solution"), form="appended")
     else:
         problem = _humaneval_problem(row)
-    _require_python(problem)
-    difficulty = one_line(id_text(row.get("difficulty"))).lower()
-    return replace(problem, difficulty=difficulty or None, date=published_on(row))
+    # Every program starts with the prompt. It may stop mid-statement if its solution shows how to go on.
+    prompt = problem.task.prompt
+    if not (parse(prompt + read_prompt(prompt).closing) or parse(prompt + (problem.canonical or ""))):
+        raise InputError('"prompt" is not valid Python, so no answer could pass. Put prose in a docstring.')
+    date = None
+    with contextlib.suppress(ValueError):  # only --since needs it, and says so. Parquet may hold a time stamp.
+        date = datetime.datetime.fromisoformat(str(row.get("contest_date")).strip().replace("/", "-")).date()
+    return replace(problem, difficulty=one_line(id_text(row.get("difficulty"))).lower() or None, date=date)
 
 
 def is_published(row: Row) -> bool:
@@ -64,14 +80,14 @@ def is_published(row: Row) -> bool:
 
 
 def _humaneval_problem(row: Row) -> Problem:
-    task = Task(id_field(row), text_field(row, "prompt"), name_field(row, "entry_point"))
-    canonical = optional_text(row, "canonical_solution")
+    task = Task(_id(row), _text(row, "prompt"), _entry_point(row))
+    canonical = _optional_text(row, "canonical_solution")
     if row.get("plus_input") is not None and not row.get("test"):
         raise InputError(
             'the row has "plus_input" and no "test", as in MbppPlus.jsonl, whose JSON loses the types of its inputs. '
             "Use --dataset mbpp+, or the file MbppPlus-OriginFmt.jsonl."
         )
-    problem = _problem_with(task, text_field(row, "test"), canonical)
+    problem = _problem_with(task, _text(row, "test"), canonical)
     if not row.get("plus_input"):
         return problem
     # As in EvalPlus, "base_input" takes the place of "test".
@@ -81,44 +97,29 @@ def _humaneval_problem(row: Row) -> Problem:
     return Problem(task, test, canonical, hashed_test=problem.hashed_test or problem.test, is_plus=True)
 
 
-def _require_python(problem: Problem) -> None:
-    """Every program starts with the prompt. It may stop mid-statement if its solution shows how to go on."""
-    prompt = problem.task.prompt
-    if not (parse(prompt + read_prompt(prompt).closing) or parse(prompt + (problem.canonical or ""))):
-        raise InputError('"prompt" is not valid Python, so no answer could pass. Put prose in a docstring.')
-
-
 def _mbpp_problem(row: Row) -> Problem:
-    task_id = id_field(row)
-    statement = text_field(row, "text" if row.get("text") and not row.get("prompt") else "prompt")
-    asserts = lines_field(row, "test_list")
+    task_id = _id(row)
+    statement = _text(row, "text" if row.get("text") and not row.get("prompt") else "prompt")
+    asserts = _source_lines(row, "test_list")
     if not asserts:
         raise InputError('"test_list" is empty. A task needs at least one assert.')
     trees = [tree for line in asserts if (tree := parse(line))]
     if len(trees) < len(asserts):
         raise InputError('an assert in "test_list" is not valid Python.')
-    code = optional_text(row, "code")
-    entry_point = name_field(row, "entry_point") if row.get("entry_point") else _entry_point(trees, code or "")
-    shown = next((index for index, tree in enumerate(trees) if entry_point in _calls(tree)), 0)
+    code = _optional_text(row, "code")
+    entry_point = _entry_point(row) if row.get("entry_point") else _tested_function(trees, code or "")
+    imports = [*_source_lines(row, "test_imports"), *(line for tree in trees for line in _implied_imports(tree))]
+    setup = _optional_text(row, "test_setup_code") or ""
+    script = _optional_text(row, "test") or "\n".join([*dict.fromkeys(imports), setup, *asserts])
 
-    imports = [*lines_field(row, "test_imports"), *(line for tree in trees for line in _implied_imports(tree))]
-    setup = optional_text(row, "test_setup_code") or ""
-    script = optional_text(row, "test") or "\n".join([*dict.fromkeys(imports), setup, *asserts])
-    prompt = as_docstring(f"{statement.strip()}\n{asserts[shown]}") + "".join(
-        f"{line}\n" for line in _implied_imports(trees[shown])
-    )
-    task = Task(_MBPP_PREFIX + task_id if task_id.isdecimal() else task_id, prompt, entry_point)
+    shown = next((index for index, tree in enumerate(trees) if entry_point in _calls(tree)), 0)
+    prompt = _as_docstring(f"{statement.strip()}\n{asserts[shown]}")
+    prompt += "".join(f"{line}\n" for line in _implied_imports(trees[shown]))
+    task = Task(f"Mbpp/{task_id}" if task_id.isdecimal() else task_id, prompt, entry_point)  # as EvalPlus writes it
     return _problem_with(task, script, code and f"\n{code}\n")
 
 
-def published_labels(task_ids: Sequence[str]) -> list[str] | None:
-    """MBPP's own splits, if these are its task numbers."""
-    label_of = {f"{_MBPP_PREFIX}{number}": label for numbers, label in reversed(_MBPP_SPLITS) for number in numbers}
-    labels = [label_of.get(task_id, "") for task_id in task_ids]
-    return labels if set(labels) == {"train", "val", "test"} else None
-
-
-def _entry_point(asserts: list[ast.Module], code: str) -> str:
+def _tested_function(asserts: list[ast.Module], code: str) -> str:
     """The outermost function that the asserts call, leaving out wrappers such as `set` and `math.isclose`."""
     calls = [_calls(tree) for tree in asserts]
     called = [name for names in calls for name in names]
@@ -147,9 +148,126 @@ def _implied_imports(tree: ast.AST) -> list[str]:
     return [f"import {module}" for module in sorted(modules)]
 
 
-def _bigcodebench_problem(row: Row) -> Problem:
-    task = Task(id_field(row), text_field(row, "complete_prompt"), name_field(row, "entry_point"))
-    return Problem(task, text_field(row, "test"), optional_text(row, "canonical_solution"), form="appended")
+def _livecodebench_problem(row: Row) -> Problem:
+    """The prompt holds the statement and the public cases. The private cases are never part of it."""
+    task_id = _id(row, "question_id")
+    statement = _text(row, "question_content").replace("\r\n", "\n").replace("\r", "\n").strip()
+    try:
+        method = _method_name(row)
+        cases = _stored_cases(row, method)
+        stub = _method_stub(_text(row, "starter_code")) if method else ""
+    except InputError as error:  # the set is scraped, and one bad row must not cost the others
+        return Problem(Task(task_id, _as_docstring(statement), MAIN), "", None, flaw=str(error).rstrip("."))
+    if tests := [test for case in cases.public if len(test := _as_test(case, method)) <= _LONGEST_SHOWN_CASE]:
+        statement = "\n".join([statement, "", "Tests that the answer must pass:", *tests])
+    task = Task(task_id, _as_docstring(statement) + stub, f"Solution.{method}" if method else MAIN)
+    return Problem(task, "", None, cases=cases, hashed_test=json.dumps([cases.public, cases.private_sha256]))
+
+
+def _stored_cases(row: Row, method: str | None) -> ContestCases:
+    """Large private cases go to the cache unread. All others are checked now, while their row is known."""
+    public = contest_cases(row.get("public_test_cases") or [], "public_test_cases")
+    private = row.get("private_test_cases") or ""
+    private = private.strip() if isinstance(private, str) else json.dumps(private, default=repr)
+    encoded, is_small = private.encode(errors="replace"), len(private) <= _LONGEST_CASES_IN_MEMORY
+    cases = ContestCases(public, hashlib.sha256(encoded).hexdigest(), encoded if is_small else None)
+    if not is_small and not cases.path.exists():
+        write_atomically(cases.path, encoded)
+    checked = list(cases) if is_small else public
+    if not checked and not any(cases):
+        raise InputError("the problem has no test cases, so any answer would pass.")
+    if method and not all(case.is_json() for case in checked):
+        raise InputError("a method's case needs one JSON value a line as its input, and one as its output.")
+    return cases
+
+
+def _method_name(row: Row) -> str | None:
+    metadata = json_in(row.get("metadata") or {})
+    if not isinstance(metadata, dict):
+        raise InputError('"metadata" must be a JSON object, such as {"func_name": "twoSum"}.')
+    name = metadata.get("func_name")
+    if name is None and not _optional_text(row, "starter_code"):
+        return None
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise InputError('a problem with "starter_code" names its method in "metadata", as {"func_name": "twoSum"}.')
+    return name
+
+
+def _as_test(case: ContestCase, method: str | None) -> str:
+    if method is None:
+        return f"assert {RUN_PROGRAM}({case.given!r}) == {case.expected!r}"
+    *arguments, expected = map(repr, case.values())
+    return f"assert Solution().{method}({', '.join(arguments)}) == {expected}"
+
+
+def _method_stub(starter_code: str) -> str:
+    """The starter code ends in a bare signature, which a docstring makes valid Python."""
+    starter = starter_code.replace("\r\n", "\n").strip() + "\n"
+    for stub in (f'{starter}        """Solves the problem above."""\n', starter):
+        if parse(stub):
+            return f"{_IMPORTS}\n\n{stub}"
+    raise InputError('"starter_code" must be a class that ends with the signature of its method.')
+
+
+# Fields. The caller adds the row's place to an error.
+
+
+def _text(row: Row, name: str) -> str:
+    if not (value := _optional_text(row, name)):
+        raise InputError(
+            f'"{name}" is missing or empty; the row has {field_names(row)}. '
+            "A task needs task_id, prompt, entry_point and test, or the fields of MBPP, LiveCodeBench or BigCodeBench."
+        )
+    return value
+
+
+def _optional_text(row: Row, name: str) -> str | None:
+    value = row.get(name)
+    if value is not None and not isinstance(value, str):
+        raise InputError(f'"{name}" must be text, not {type(value).__name__}.')
+    return value if value and value.strip() else None
+
+
+def _entry_point(row: Row) -> str:
+    name = _text(row, "entry_point").strip()
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise InputError(f'"entry_point" must be the name of a function, not {name[:60]!r}.')
+    return name
+
+
+def _id(row: Row, name: str = "task_id") -> str:
+    task_id = _text(row, name) if row.get(name) is None else id_text(row[name])
+    if not task_id:
+        raise InputError(f'"{name}" must be a name or a whole number.')
+    if half := re.search("[\ud800-\udfff]", task_id):  # JSON can spell one, which no file or request can take
+        raise InputError(f'"{name}" holds half of a character, {half[0]!a}. Mend or remove it.')
+    return task_id
+
+
+def _source_lines(row: Row, name: str) -> list[str]:
+    """A list of strings, which some exports have flattened to its JSON or its repr."""
+    cell = json_in(row.get(name) or [])
+    with contextlib.suppress(ValueError):
+        if isinstance(cell, str) and is_list_of(literal_value(cell), str):
+            # numpy's repr has no commas, so evaluating it joins the strings into one.
+            tokens = tokenize.generate_tokens(io.StringIO(cell.strip()).readline)
+            cell = [literal_value(token.string) for token in tokens if token.type == tokenize.STRING]
+    if not is_list_of(cell, str):
+        raise InputError(f'"{name}" must be a list of strings.')
+    return [line.strip() for line in cell if line.strip()]
+
+
+def _as_docstring(text: str) -> str:
+    """Shows `text` unescaped wherever Python allows, since the model reads the source."""
+    for quote in ('"""', "'''"):
+        if quote not in text:
+            prefix = "r" if "\\" in text else ""
+            return f"{prefix}{quote}\n{text}\n{quote}\n"
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"""\n{escaped}\n"""\n'
+
+
+# The forms of a test
 
 
 def _problem_with(task: Task, test: str, canonical: str | None) -> Problem:
@@ -160,7 +278,9 @@ def _problem_with(task: Task, test: str, canonical: str | None) -> Problem:
     as_check = _as_check(test, entry_point)
     has_check = _CHECK.search(test) is not None
     takes_candidate = has_check and (_USUAL_CHECK.search(test) is not None or _takes_candidate(test, entry_point))
-    if _needs_a_runner(test) or (not takes_candidate and "exit(" in test and _EXIT.search(test)):
+    # The plain searches come first, since they are far quicker on megabytes of inputs.
+    needs_a_runner = ("def test" in test or "class " in test or "__main__" in test) and _NEEDS_A_RUNNER.search(test)
+    if needs_a_runner or (not takes_candidate and "exit(" in test and _EXIT.search(test)):
         script = _with_call_of_check(test, entry_point) if takes_candidate else test
         return Problem(task, script, canonical, form="script", hashed_test=as_check)
     if not takes_candidate and ((calls := _forgotten_calls(test)) or has_check):
@@ -168,11 +288,6 @@ def _problem_with(task: Task, test: str, canonical: str | None) -> Problem:
     if is_plus_test(test):
         return Problem(task, mended_plus_test(as_check, entry_point), canonical, hashed_test=as_check, is_plus=True)
     return Problem(task, as_check, canonical)
-
-
-def _needs_a_runner(test: str) -> bool:
-    is_possible = "def test" in test or "class " in test or "__main__" in test  # far quicker on megabytes of inputs
-    return is_possible and _NEEDS_A_RUNNER.search(test) is not None
 
 
 def _forgotten_calls(test: str) -> str:
@@ -229,11 +344,5 @@ def _wrapped(script: str, entry_point: str) -> str:
         body = reindent(script, lambda line: "    " + line)
     else:
         body = "    " + script.replace("\n", "\n    ")
-    if entry_point == "check":
-        # human-eval ends its program with check(check), by when this definition has replaced the answer's.
-        head = """\
-            def check(candidate, answer=globals().get("check")):
-                check = answer if candidate is globals()["check"] else candidate
-            """
-        return f"{star_imports}{textwrap.dedent(head)}{body}\n"
-    return f"{star_imports}def check(candidate):\n    {entry_point} = candidate\n{body}\n"
+    head = _CHECK_OF_CHECK if entry_point == "check" else f"def check(candidate):\n    {entry_point} = candidate\n"
+    return f"{star_imports}{head}{body}\n"

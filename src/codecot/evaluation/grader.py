@@ -1,16 +1,24 @@
-"""Grades a completion by its task's hidden tests, within the time limits of its benchmark's official checker."""
+"""A task with its hidden tests, and the verdict on an answer, within the limits of the benchmark's official checker."""
 
+import base64
+import datetime
 import functools
+import io
 import json
 import logging
 import math
+import pickle
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
 
-from codecot.errors import InputError
-from codecot.evaluation.problem import ContestCase, Grade, Problem
+from codecot.errors import CodeCoTError, InputError
 from codecot.parsing.statements import read_prompt
-from codecot.sandbox import Limits, ScriptRun, same_output, shared_sandbox
+from codecot.sandbox import Limits, ScriptRun, TestForm, same_output, shared_sandbox
+from codecot.storage.reading import is_list_of, json_in
 from codecot.task import Task
 
 log = logging.getLogger(__name__)
@@ -30,6 +38,55 @@ _CANONICAL_SECONDS = 240.0
 WITHIN_TOLERANCE = "Its output is within the statement's tolerance, but the official checker allows none."
 # As in "its absolute or relative error is at most 10^{-6}", or "within 10^-5 of the actual answer".
 _TOLERANCE = re.compile(r"(?:error|within|differ|precision)[^.]{0,120}?(?:10[\s^{(]*|1e)[-\u2212]\s*(\d\d?)\b", re.I)
+_MOST_UNPACKED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Grade:
+    status: Literal["passed", "failed", "timeout"]
+    message: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+
+class ProjectTests(Protocol):
+    """The tests of a user's project, which grade an answer in its place there. It must be hashable and picklable."""
+
+    def grade(self, task: Task, completion: str, timeout: float | None) -> Grade: ...
+
+    def why_unusable(self, problems: Sequence["Problem"]) -> dict[str, str]:
+        """Say, by task id, why any of `problems` cannot be graded now."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`canonical` is a completion: the prompt followed by it is a right program.
+
+    The hidden tests are the source in `test`, which is run as `form` says; or the inputs and outputs in `cases`; or
+    those of a `project`.
+    """
+
+    task: Task
+    test: str
+    canonical: str | None
+    form: TestForm = "check"
+    cases: "ContestCases | None" = None
+    difficulty: str | None = None
+    date: datetime.date | None = None
+    hashed_test: str | None = None
+    """What stands for the tests in a data set's hash, where that is not `test`. Runs and searches store the hash, so
+    it must not change when the same tests come to be run in a better way."""
+    is_plus: bool = False
+    """Whether the test is one of EvalPlus's, which have time limits of their own."""
+    flaw: str | None = None
+    """Why no answer can be graded. The task keeps its place in the splits, and is named and left out."""
+    project: ProjectTests | None = None
+    family: str | None = None
+    """Near-twins share one, and so fall in the same split."""
+
+
 _canonical_runs: dict[Problem, ScriptRun] = {}
 
 
@@ -79,6 +136,114 @@ def passes_empty(problem: Problem) -> bool:
     stub = f"def {task.entry_point.rpartition('.')[2]}(*arguments, **keywords):\n    return None\n"
     empty = {"function": stub, "method": "class Solution:\n    " + stub.replace("\n ", "\n     "), "program": ""}
     return grade_programs(problem, [f"{read_prompt(task.prompt).source}\n{empty[task.kind]}"])[0].passed
+
+
+def _run(problem: Problem, programs: Sequence[str], limits: Limits) -> list[ScriptRun]:
+    return shared_sandbox(problem.task.python).run_check(
+        programs,
+        problem.test,
+        entry_point=problem.task.entry_point,
+        prompt=problem.task.prompt,
+        reference=problem.canonical or "",
+        form=problem.form,
+        limits=limits,
+    )
+
+
+def _canonical_program(problem: Problem) -> str:
+    return problem.task.prompt + (problem.canonical or "")
+
+
+def _canonical_run(problem: Problem) -> ScriptRun | None:
+    if problem.canonical is not None and problem not in _canonical_runs:
+        _canonical_runs.setdefault(problem, _run(problem, [_canonical_program(problem)], Limits(_CANONICAL_SECONDS))[0])
+    return _canonical_runs.get(problem)
+
+
+def _fitting_limits(problem: Problem, own: ScriptRun | None) -> Limits:
+    least = math.ceil(_SLOW_SUITE_FACTOR * own.seconds) if own and own.status == "passed" else 0
+    if problem.is_plus:
+        return Limits(max(_PLUS_SECONDS, least), call_seconds=max(_PLUS_CALL_SECONDS, least))
+    return Limits(max(_BIGCODEBENCH_SECONDS if problem.form == "appended" else USUAL_SECONDS, least))
+
+
+# Contest problems
+
+
+class ContestCase(NamedTuple):
+    given: str
+    expected: str
+
+    def values(self) -> list[object]:
+        """Return a method's arguments, and then its result."""
+        return [json.loads(text) for text in (*filter(str.strip, self.given.split("\n")), self.expected)]
+
+    def is_json(self) -> bool:
+        try:
+            return bool(self.values())
+        except (ValueError, RecursionError):
+            return False
+
+
+@dataclass(frozen=True)
+class ContestCases:
+    """Iterates over the public cases and then the private ones. Large ones wait in the cache until their turn comes."""
+
+    public: tuple[ContestCase, ...]
+    private_sha256: str
+    private: bytes | None  # as the data set encodes them; None if they are in the cache
+
+    @property
+    def path(self) -> Path:
+        return cache_folder("cases") / self.private_sha256
+
+    def __iter__(self) -> Iterator[ContestCase]:
+        yield from self.public
+        if self.private is None and not self.path.exists():
+            raise CodeCoTError(
+                f"The private cases in {self.path} are missing. Run the command again to restore them. "
+                "On a cluster, every worker needs this folder: set XDG_CACHE_HOME to one that they share."
+            )
+        yield from _decode_private(self.path.read_bytes() if self.private is None else self.private)
+
+
+def cache_folder(name: str) -> Path:
+    """Where we keep what can be made again from a data set."""
+    import platformdirs  # here, since grading HumanEval starts sooner without it
+
+    return platformdirs.user_cache_path("codecot") / "datasets" / name
+
+
+def contest_cases(cell: object, name: str) -> tuple[ContestCase, ...]:
+    """The cases in a field of LiveCodeBench's rows."""
+    rows = json_in(cell)
+    if not (is_list_of(rows, dict) and all(is_list_of([row.get("input"), row.get("output")], str) for row in rows)):
+        raise InputError(f'"{name}" must be a JSON list of objects that each have an "input" and an "output" text.')
+    return tuple(ContestCase(row["input"], row["output"]) for row in rows)
+
+
+def _decode_private(encoded: bytes) -> tuple[ContestCase, ...]:
+    """They are JSON, or base64 of zlib of a pickle of that JSON."""
+    if encoded.lstrip()[:1] in (b"[", b""):
+        return contest_cases(encoded.strip() or [], "private_test_cases")
+    try:
+        unpacker = zlib.decompressobj()
+        pickled = unpacker.decompress(base64.b64decode(encoded), _MOST_UNPACKED_BYTES)
+        del encoded  # each of these steps may hold hundreds of megabytes
+        if unpacker.unconsumed_tail:
+            raise ValueError(f"they unpack to more than {_MOST_UNPACKED_BYTES >> 30} GiB")
+        text = _DataUnpickler(io.BytesIO(pickled)).load()
+        del pickled
+    except Exception as error:  # a damaged pickle can raise nearly any kind
+        raise InputError(f'"private_test_cases" cannot be read: {error}. Copy the file again.') from None
+    return contest_cases(text, "private_test_cases")
+
+
+class _DataUnpickler(pickle.Unpickler):
+    """Builds text, numbers and containers. Without globals, a pickle has nothing to call."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"the pickle asks for {module}.{name}, and only plain data is allowed")
 
 
 def _grade_on_cases(problem: Problem, programs: Sequence[str], seconds: float) -> list[Grade]:
@@ -138,32 +303,3 @@ def _same_value(output: str, expected: str) -> bool:
 
 def _shortened(text: str) -> str:
     return repr(text[:_SHOWN_CHARACTERS]) + "..." * (len(text) > _SHOWN_CHARACTERS)
-
-
-def _run(problem: Problem, programs: Sequence[str], limits: Limits) -> list[ScriptRun]:
-    return shared_sandbox(problem.task.python).run_check(
-        programs,
-        problem.test,
-        entry_point=problem.task.entry_point,
-        prompt=problem.task.prompt,
-        reference=problem.canonical or "",
-        form=problem.form,
-        limits=limits,
-    )
-
-
-def _canonical_program(problem: Problem) -> str:
-    return problem.task.prompt + (problem.canonical or "")
-
-
-def _canonical_run(problem: Problem) -> ScriptRun | None:
-    if problem.canonical is not None and problem not in _canonical_runs:
-        _canonical_runs.setdefault(problem, _run(problem, [_canonical_program(problem)], Limits(_CANONICAL_SECONDS))[0])
-    return _canonical_runs.get(problem)
-
-
-def _fitting_limits(problem: Problem, own: ScriptRun | None) -> Limits:
-    least = math.ceil(_SLOW_SUITE_FACTOR * own.seconds) if own and own.status == "passed" else 0
-    if problem.is_plus:
-        return Limits(max(_PLUS_SECONDS, least), call_seconds=max(_PLUS_CALL_SECONDS, least))
-    return Limits(max(_BIGCODEBENCH_SECONDS if problem.form == "appended" else USUAL_SECONDS, least))

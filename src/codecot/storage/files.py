@@ -1,11 +1,12 @@
 """Keeps our own files safe: atomic writes, locked folders, and the versioned manifests in them."""
 
 import contextlib
+import gzip
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -40,6 +41,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as stream:
         stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def replacing_rows(path: Path) -> Iterator[Callable[[Iterable[object]], None]]:
+    """Like `replacing`, but yields a function that writes JSON Lines, gzipped if the name ends in `.gz`."""
+    with replacing(path) as file:
+        packer = gzip.GzipFile("", "wb", fileobj=file, mtime=0) if path.suffix == ".gz" else None
+        with packer or contextlib.nullcontext(file) as stream:
+            yield lambda rows: stream.writelines(json.dumps(row).encode() + b"\n" for row in rows)
 
 
 def require_folder(folder: Path) -> None:
