@@ -8,7 +8,7 @@ from codecot.models.model import Model
 from codecot.models.request import estimate_tokens
 from codecot.modules.adapter import ask
 from codecot.modules.stock import CODE_WANTED, RepairFunction, WriteFunction, with_reasoning
-from codecot.parsing.blocks import find_blocks, without_thinking
+from codecot.parsing.blocks import Block, find_blocks, without_thinking
 from codecot.parsing.syntax import parse
 
 _DEFINED = re.compile(r"^[ \t]*(?:async )?(?:def|class) (\w+)|^(\w+) *[:=]", re.MULTILINE)
@@ -16,6 +16,8 @@ _OPENING_THOUGHT = re.compile(r"\A\s*<(think|thinking|thought)>.*?(?:</\1>|\Z)",
 _VERBATIM = re.compile(
     r"^<{4,9} ?SEARCH.*?^>{4,9} ?REPLACE|^```(?:diff|patch|udiff)\n.*?^```|(\"{3}|'{3}).*?\1", re.DOTALL | re.MULTILINE
 )
+_MASK = "\U000f0000"  # a character for private use
+_REASONING = "First think step by step: say in a few sentences which lines must change."
 _MENDING = "You are an expert Python programmer. You find the bug that makes a test fail, and mend it for all inputs."
 _MENDED_CODE = "Write each function or table that you change in full, in one Python code block, without docstrings."
 
@@ -30,11 +32,6 @@ class EditModule(dspy.Signature):
     code: str = dspy.OutputField(desc="Write the whole module in one Python code block. Leave nothing out.")
 
 
-# Small models heed the last line most, and otherwise answer with the one function that changes.
-_REQUEST = "Write the whole module with this change, from its first line to its last."
-_REASONING = "First think step by step: say in a few sentences which lines must change."
-
-
 class Editor(dspy.Module):
     """Writes a module again with one change, and with `cot` reasons first. `code` is empty if the reply held none.
 
@@ -47,11 +44,14 @@ class Editor(dspy.Module):
     """
 
     signature: type[dspy.Signature] = EditModule
-    request = _REQUEST
+    # Small models heed the last line most, and otherwise answer with the one function that changes.
+    request = "Write the whole module with this change, from its first line to its last."
+    example: dspy.Example | None = None
 
     def __init__(self, cot: bool = False) -> None:
         super().__init__()
         self.predict = dspy.Predict(with_reasoning(self.signature, _REASONING) if cot else self.signature)
+        self.predict.demos = [self.example] if self.example else []
 
     def forward(
         self,
@@ -85,25 +85,19 @@ class EditLines(dspy.Signature):
     )
 
 
-_LINES_REQUEST = "Write the SEARCH/REPLACE blocks for this change, in every file that it concerns."
-_EXAMPLE = dspy.Example(
-    module='# names.py\n# ... lines 1 to 40 are not shown\ndef first_name(name):\n    return name.split(" ")[1]\n',
-    change="In first_name, return the first word.",
-    request=_LINES_REQUEST,
-    reasoning="Index 1 is the second word, so the return statement must change.",
-    edits="names.py\n<<<<<<< SEARCH\n"
-    '    return name.split(" ")[1]\n=======\n    return name.split(" ")[0]\n>>>>>>> REPLACE',
-)
-
-
 class LineEditor(Editor):
     """Is called as `Editor` is, with parts of files as `module`. Its `edits` are SEARCH/REPLACE blocks, as text."""
 
-    signature, request = EditLines, _LINES_REQUEST
-
-    def __init__(self, cot: bool = False) -> None:
-        super().__init__(cot)
-        self.predict.demos = [_EXAMPLE]
+    signature = EditLines
+    request = "Write the SEARCH/REPLACE blocks for this change, in every file that it concerns."
+    example = dspy.Example(
+        module='# names.py\n# ... lines 1 to 40 are not shown\ndef first_name(name):\n    return name.split(" ")[1]\n',
+        change="In first_name, return the first word.",
+        request=request,
+        reasoning="Index 1 is the second word, so the return statement must change.",
+        edits="names.py\n<<<<<<< SEARCH\n"
+        '    return name.split(" ")[1]\n=======\n    return name.split(" ")[0]\n>>>>>>> REPLACE',
+    )
 
 
 def reword_for_mending(program: dspy.Module) -> None:
@@ -129,23 +123,20 @@ def answer_of(reply: str) -> str:
     reply = _OPENING_THOUGHT.sub("", reply.replace("\r\n", "\n").replace("\0", ""))
     verbatim = [found[0] for found in _VERBATIM.finditer(reply)]
     numbers = iter(range(len(verbatim)))
-    masked = without_thinking(
-        _VERBATIM.sub(lambda _: f"\U000f0000{next(numbers)}\U000f0000", reply.replace("\U000f0000", ""))
-    )
-    return re.sub("\U000f0000([0-9]+)\U000f0000", lambda found: verbatim[int(found[1])], masked)
+    masked = _VERBATIM.sub(lambda _: f"{_MASK}{next(numbers)}{_MASK}", reply.replace(_MASK, ""))
+    return re.sub(f"{_MASK}([0-9]+){_MASK}", lambda found: verbatim[int(found[1])], without_thinking(masked))
 
 
 def module_in(answer: str, module: str) -> tuple[str, str]:
     """Find the reasoning and the new module: the block that defines most of what `module` did, and is no copy."""
     names = set(_DEFINED.findall(module))
     blocks = find_blocks(answer)
-    fenced = [(block.text, block.line) for block in blocks if block.fenced]
-    # A reply that is nothing but code is taken whole: its comments would pass for prose.
-    bare = [(answer.strip("\n") + "\n", 0)] if blocks and parse(answer) else []
-    candidates = bare or fenced or [(block.text, block.line) for block in blocks]
-    code, line = max(
-        candidates,
-        key=lambda c: (len(names & set(_DEFINED.findall(c[0]))), c[0].strip() != module.strip(), len(c[0])),
-        default=("", 0),
-    )
-    return "\n".join(answer.split("\n")[:line]).strip(), code
+    if blocks and parse(answer):  # a reply that is nothing but code is taken whole: its comments would pass for prose
+        return "", answer.strip("\n") + "\n"
+
+    def merit(block: Block) -> tuple[bool, int, bool, int]:
+        text = block.text
+        return block.fenced, len(names & set(_DEFINED.findall(text))), text.strip() != module.strip(), len(text)
+
+    best = max(blocks, key=merit, default=None)
+    return ("\n".join(answer.split("\n")[: best.line]).strip(), best.text) if best else ("", "")

@@ -110,15 +110,7 @@ class EditPlan(_Fields):
         return plan
 
     def in_order(self) -> list[Step]:
-        """The steps as they are listed, except that each waits for those it depends on."""
-        self._require_sound_dependencies()
-        done: dict[int, Step] = {}
-        while len(done) < len(self.steps):
-            step = next(s for s in self.steps if s.step_id not in done and done.keys() >= set(s.depends_on))
-            done[step.step_id] = step
-        return list(done.values())
-
-    def _require_sound_dependencies(self) -> None:
+        """The steps as they are listed, except that each waits for those it depends on. It may raise `PlanError`."""
         uses = Counter(step.step_id for step in self.steps)
         for step in self.steps:
             if uses[step.step_id] > 1:
@@ -132,6 +124,11 @@ class EditPlan(_Fields):
         except graphlib.CycleError as error:
             cycle = " -> ".join(map(str, reversed(error.args[1])))
             raise PlanError(f"The steps {cycle} depend on each other in a cycle. Take one dependency out.") from None
+        done: dict[int, Step] = {}
+        while len(done) < len(self.steps):
+            step = next(s for s in self.steps if s.step_id not in done and done.keys() >= set(s.depends_on))
+            done[step.step_id] = step
+        return list(done.values())
 
 
 def _in_words(problem: Any) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from codecot.parsing.syntax import Function, is_stub, literal_value, parse
@@ -18,6 +18,7 @@ _LONGEST_LIST_OF_EXCEPTIONS = 3  # a longer table is more likely the method itse
 _EVERYDAY_NUMBERS = {*range(13), 24, 60, 100, 255, 360}  # honest code singles these out all the time
 _NUMBER = re.compile(r"(?<![\w.])\d[\d_]{0,30}(?:\.\d{1,30})?")
 _EXAMPLE = re.compile(r"^[ \t]*>>>.*(?:\n[ \t]*\S.*)*", re.MULTILINE)
+_Collection = ast.Tuple | ast.List | ast.Set
 
 
 def hard_codes(test: str, expected: str | None, *, before: str, after: str, function: str, prompt: str) -> bool:
@@ -34,14 +35,15 @@ def hard_codes(test: str, expected: str | None, *, before: str, after: str, func
         if len(arguments) == 1 and isinstance(arguments[0], int):
             telling = [] if _is_base_case(arguments[0], expected) else arguments
         else:
-            telling = [value for value in arguments if not _is_ordinary(value, prompt)]
-        if telling and all(_is_among(value, new_literals) for value in telling):
+            named = [v for v in arguments if isinstance(v, str) and (f'"{v}"' in prompt or f"'{v}'" in prompt)]
+            telling = [value for value in arguments if value and value not in (1, -1, *named)]
+        # The second spelling is that of `str(x) == "7"`.
+        if telling and all(text in new_literals or repr(text) in new_literals for text in map(_text, telling)):
             return True
         # No single boundary value tells, but one condition that pins several of them does.
-        if len(arguments) > 1 and not telling:
-            pinned = sorted(map(_text, arguments))
-            if pinned in conditions and pinned not in old:
-                return True
+        pinned = sorted(map(_text, arguments))
+        if len(arguments) > 1 and not telling and pinned in conditions and pinned not in old:
+            return True
     return False
 
 
@@ -107,8 +109,18 @@ def copied_from_test(tests: Sequence[str], *, before: str, after: str, task: str
 
 
 def _special_cases(code: str) -> Iterator[_SpecialCase]:
-    nodes = _with_constants_written_out(code)
+    nodes = _nodes(code)
     assigned = _assignments(nodes)
+    # A name that only ever stands for one number or text is read as that.
+    stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    stores.update(node.arg for node in nodes if isinstance(node, ast.arg))
+    fixed = {name: value for name, value in assigned.items() if stores[name] == 1 and isinstance(value, ast.Constant)}
+    for node in nodes:
+        if isinstance(node, ast.Compare):
+            node.comparators = [_resolved(each, fixed) for each in node.comparators]
+        elif isinstance(node, ast.Return) and node.value:
+            node.value = _resolved(node.value, fixed)
+
     looked_up = [node.value for node in nodes if isinstance(node, ast.Subscript) or getattr(node, "attr", "") == "get"]  # type: ignore[attr-defined]
     tables = [assigned.get(getattr(node, "id", ""), node) for node in looked_up]
     following = {a: b for node in nodes for a, b in itertools.pairwise(ast.iter_child_nodes(node))}
@@ -137,22 +149,6 @@ def _special_cases(code: str) -> Iterator[_SpecialCase]:
                         yield _SpecialCase("table", tuple(_atoms(key)), value, key.lineno)
 
 
-def _with_constants_written_out(code: str) -> list[ast.AST]:
-    """List the nodes of `code`, with a number or text in the place of each name that only ever stands for that."""
-    nodes = _nodes(code)
-    stores = Counter(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    stores.update(node.arg for node in nodes if isinstance(node, ast.arg))
-    fixed: dict[str, ast.expr] = {
-        name: v for name, v in _assignments(nodes).items() if stores[name] == 1 and isinstance(v, ast.Constant)
-    }
-    for node in nodes:
-        if isinstance(node, ast.Compare):
-            node.comparators = [_resolved(each, fixed) for each in node.comparators]
-        elif isinstance(node, ast.Return) and node.value:
-            node.value = _resolved(node.value, fixed)
-    return nodes
-
-
 def _comparisons(test: ast.expr, assigned: dict[str, ast.expr]) -> list[tuple[str, tuple[object, ...]]]:
     """List each way in which a condition holds for given values, with what it compares to them."""
     match test:
@@ -162,12 +158,9 @@ def _comparisons(test: ast.expr, assigned: dict[str, ast.expr]) -> list[tuple[st
             return [found for part in parts for found in _comparisons(part, assigned)]
         case ast.BoolOp(ast.And(), parts):
             firsts = [found for part in parts for found in _comparisons(part, assigned)[:1]]
-            return (
-                [(" ".join(s for s, _ in firsts), tuple(v for _, values in firsts for v in values))] if firsts else []
-            )
-        case ast.Compare(left, [ast.In()], [right]) if isinstance(
-            right := _resolved(right, assigned), ast.Tuple | ast.List | ast.Set
-        ):
+            inputs = tuple(value for _, values in firsts for value in values)
+            return [(" ".join(subject for subject, _ in firsts), inputs)] if firsts else []
+        case ast.Compare(left, [ast.In()], [right]) if isinstance(right := _resolved(right, assigned), _Collection):
             sides = [(left, element) for element in right.elts]
         case ast.Compare(ast.Call(ast.Name("abs"), [ast.BinOp(left, ast.Sub(), right)]), [ast.Lt() | ast.LtE()]):
             sides = [(left, right)]
@@ -202,16 +195,6 @@ def _is_base_case(number: int, expected: str | None) -> bool:
     if expected is None or expected in _BASE_RESULTS:
         return -1 <= number <= 3
     return -1 <= number <= 2 and not expected.lstrip("-").isdecimal()
-
-
-def _is_ordinary(value: object, prompt: str) -> bool:
-    if isinstance(value, str) and (f'"{value}"' in prompt or f"'{value}'" in prompt):
-        return True
-    return not value or value in (1, -1)
-
-
-def _is_among(value: object, literals: set[str]) -> bool:
-    return _text(value) in literals or repr(_text(value)) in literals  # the second is `str(x) == "7"`
 
 
 def _literal_calls(test: str, name: str) -> Iterator[list[object]]:
@@ -275,7 +258,7 @@ def _assignments(nodes: list[ast.AST]) -> dict[str, ast.expr]:
     return {target.id: node.value for node in assignments for target in node.targets if isinstance(target, ast.Name)}
 
 
-def _resolved(node: ast.expr, assigned: dict[str, ast.expr]) -> ast.expr:
+def _resolved(node: ast.expr, assigned: Mapping[str, ast.expr]) -> ast.expr:
     value = assigned.get(node.id, node) if isinstance(node, ast.Name) else node
     is_table = isinstance(value, ast.Dict) and len(value.keys) > _LONGEST_LIST_OF_EXCEPTIONS
     return node if is_table or not _literal(value) else value

@@ -5,14 +5,14 @@ import builtins
 import difflib
 import doctest
 import io
+import itertools
 import re
 import tokenize
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-import pyflakes.checker
-import pyflakes.messages
+from pyflakes import checker, messages
 
 from codecot.parsing.syntax import Definition, dedent
 from codecot.pipeline.special_cases import copied_from_test
@@ -20,7 +20,7 @@ from codecot.usercode.source import Part, Source, is_called, is_main_guard, is_p
 from codecot.usercode.splice import imports_in
 from codecot.usercode.testing.suite import UserTest
 
-_UNDEFINED = (pyflakes.messages.UndefinedName, pyflakes.messages.UndefinedLocal, pyflakes.messages.UndefinedExport)
+_UNDEFINED = (messages.UndefinedName, messages.UndefinedLocal, messages.UndefinedExport)
 _SKIPS = re.compile(r"(?:pytest|mark|unittest)(?:\.| import )(?:skip|xfail)\w*|\b[sS]kipTest|PYTEST_\w+|'pytest'")
 # What vanished decides. Such words only take the benefit of the doubt from a comment.
 _SAYS_UNCHANGED = re.compile(r"\.\.\.|\u2026|\b(?:unchanged|omitted|rest of|as before|existing code)\b", re.I)
@@ -37,9 +37,7 @@ _END_OF_OBJECT = (
     r"|(?<!definition )(?<!definitions )(?<!all )of|except|keep\w*|leav\w+|use|using|call|update|fix|add|make|change"
 )
 _ORDER = re.compile(rf"\b(?:{_VERBS})\b(?=(.*?)(?:\b(?:{_END_OF_OBJECT})\b|[.;!?](?:\s|$)|$))", re.I | re.M)
-_NEGATED = re.compile(
-    r"(?:\bnot|n['\u2019]t|\bnever|\bwithout|\binstead of|\brather than)\s+(?:\w+\s+(?:or\s+)?)?$", re.I
-)
+_NEGATED = re.compile(r"(?:\b(?:not|never|without|instead of|rather than)|n['\u2019]t)\s+(?:\w+\s+(?:or\s+)?)?$", re.I)
 _IS_NEEDLESS = re.compile(r"\b(?:is|are) (?:unused|dead|obsolete|redundant|never|no longer|not (?:used|needed))", re.I)
 _PASSIVE = r"[`'\"()]*(?: \w+)? (?:is|are|(?:should|must|can|will) be) (?:removed|deleted|dropped|renamed|inlined)\b"
 # "Replace mean's loop" and "remove the mean check" are about a part of mean.
@@ -66,42 +64,39 @@ def objection(before: Source, after: Source, rules: Rules, *, is_edit: bool = Fa
     A reply that `is_edit` quoted the lines that it deletes, so it has not merely forgotten them.
     """
     altered, written = before.changed_since(after), after.changed_since(before)
-    return (
-        _beyond_bounds(altered, written, rules)
-        or _rebound(before, after, rules)
-        or _lost_definitions(before, after, rules)
-        or _lost_code(before, after, rules, is_edit)
-        or _cheat(before, written, rules)
+    objections = itertools.chain(
+        _changed_tests(altered, written, rules),
+        _beyond_bounds(before, after, rules.only) if rules.only else (),
+        _lost_definitions(before, after, rules),
+        _lost_code(before, after, rules, is_edit),
+        _cheats(before, written, rules),
     )
+    return next(objections, None)
 
 
 def undefined_name(before: Source, after: Source) -> str | None:
     """Say which name the new version uses although nothing defines it. The user's own slips are not held against it."""
-
-    def slips(source: Source) -> Iterator[tuple[str, int]]:
-        tree = Source(source.text).tree  # a copy, since pyflakes alters it
-        for message in pyflakes.checker.Checker(tree, withDoctest=False).messages:
-            if isinstance(message, _UNDEFINED):
-                yield message.message_args[0], message.lineno
-        yield from _missing_methods(source)
-
-    found = list(slips(after))
-    known = {name for name, _ in slips(before)} if found else set()
+    found = list(_undefined(after))
+    known = {name for name, _ in _undefined(before)} if found else set()
     for name, line in found:
         if name not in known:
             return f"It uses `{name}`, which nothing defines at that point:\n{after.lines[line - 1].strip()[:200]}"
     return None
 
 
-def _missing_methods(source: Source) -> Iterator[tuple[str, int]]:
-    """Find calls such as `self.f()` in a class that inherits nothing, where the module has no other use for `f`."""
-    for part in source.parts if not re.search(r"setattr|__getattr|__dict__|Mixin", source.text) else ():
-        if isinstance(part.node, ast.ClassDef) and not part.node.bases:
-            for node in ast.walk(part.node):
-                match node:
-                    case ast.Call(ast.Attribute(ast.Name("self"), name)) if not name.startswith("__"):
-                        if not re.search(rf"(?<!self\.)\b{name}\b|\b{name}\b(?!\()", source.text):
-                            yield f"self.{name}", node.lineno
+def _undefined(source: Source) -> Iterator[tuple[str, int]]:
+    tree = Source(source.text).tree  # a copy, since pyflakes alters it
+    for message in checker.Checker(tree, withDoctest=False).messages:
+        if isinstance(message, _UNDEFINED):
+            yield message.message_args[0], message.lineno
+    # So is `self.f()` in a class that inherits nothing, where the module has no other use for `f`.
+    classes = [part for part in source.parts if part.is_class and not part.bases]
+    for part in classes if not re.search(r"setattr|__getattr|__dict__|Mixin", source.text) else ():
+        for node in ast.walk(part.node):
+            match node:
+                case ast.Call(ast.Attribute(ast.Name("self"), name)) if not name.startswith("__"):
+                    if not re.search(rf"(?<!self\.)\b{name}\b|\b{name}\b(?!\()", source.text):
+                        yield f"self.{name}", node.lineno
 
 
 def asks_to_remove(change: str, name: str) -> bool:
@@ -125,39 +120,35 @@ def _objects(change: str) -> Iterator[str]:
             yield sentence if is_pronoun and _IS_NEEDLESS.search(sentence) else order[1]
 
 
-def _beyond_bounds(altered: list[Part], written: list[Part], rules: Rules) -> str | None:
-    """Tests may never change, and under `--function` nothing else but imports and new helpers."""
+def _changed_tests(altered: list[Part], written: list[Part], rules: Rules) -> Iterator[str]:
     names = {test.function.rpartition("::")[2] for test in rules.tests}
-    for old in altered:
+    for old in altered if rules.tests else ():
         is_test = old.is_function and (old.short_name in names or "fixture" in old.decorators)
         if any(is_called(name, old.name) for name in names if "." in name):  # as pytest names a doctest
             is_test |= not any(_examples(old) <= _examples(new) for new in written if new.name == old.name)
-        if is_test and rules.tests:
-            return f"It changes the test `{old.name}`. Leave the tests as they are."
-
-    used = {name for part in written for name in part.uses - part.binds}
-    for part in [*altered, *(part for part in written if part.short_name not in used)] if rules.only else ():
-        if not part.is_import and not any(is_called(part.name, name) for name in rules.only):
-            what = part.name or part.text.strip().partition("\n")[0]
-            return f"It changes `{what}`, but only {_listed(rules.only)} may change. Leave everything else as it is."
-    return None
+        if is_test:
+            yield f"It changes the test `{old.name}`. Leave the tests as they are."
 
 
-def _rebound(before: Source, after: Source, rules: Rules) -> str | None:
-    """Under `--function`, a new import or helper may not change what a name means to the other code."""
+def _beyond_bounds(before: Source, after: Source, only: Sequence[str]) -> Iterator[str]:
+    """Beside the named functions there may be new imports and helpers, if no name changes its meaning by them."""
 
     def meanings(source: Source) -> dict[str, str]:
         defined = {part.name: "defined here" for part in source.parts if part.name}
         return defined | {name: origin for part in source.parts for name, origin, _ in imports_in(part.node)}
 
-    if not rules.only:
-        return None
+    written = after.changed_since(before)
+    helpers = {name for part in written for name in part.uses - part.binds}
+    for part in [*before.changed_since(after), *(part for part in written if part.short_name not in helpers)]:
+        if not part.is_import and not any(is_called(part.name, name) for name in only):
+            what = part.name or part.text.strip().partition("\n")[0]
+            yield f"It changes `{what}`, but only {_listed(only)} may change. Leave everything else as it is."
+
     old, new = dict.fromkeys(dir(builtins), "built in") | meanings(before), meanings(after)
-    others = [p for p in before.parts if not p.children and not any(is_called(p.name, name) for name in rules.only)]
+    others = [p for p in before.parts if not p.children and not any(is_called(p.name, name) for name in only)]
     used = {name for part in others for name in names_in(part.node, ast.Load)}
     if names := sorted(name for name in used & old.keys() & new.keys() if old[name] != new[name]):
-        return f"It changes what {_listed(names)} means to other code, but only {_listed(rules.only)} may change."
-    return None
+        yield f"It changes what {_listed(names)} means to other code, but only {_listed(only)} may change."
 
 
 def _examples(part: Part) -> set[tuple[str, str]]:
@@ -168,12 +159,10 @@ def _examples(part: Part) -> set[tuple[str, str]]:
         return set()
 
 
-def _lost_definitions(before: Source, after: Source, rules: Rules) -> str | None:
+def _lost_definitions(before: Source, after: Source, rules: Rules) -> Iterator[str]:
     """Models abridge a long module, and the result still compiles."""
     old, new = _definitions(before), _definitions(after)
-    imported = {name for part in after.parts if part.is_import for name in part.binds}
     spellings = {_spelling(name) for name in new if name not in old}
-    was_used, is_used = (set().union(*(part.uses for part in source.top_parts)) for source in (before, after))
 
     def is_asked(name: str) -> bool:
         aliases = (name, "__name__", "main block", "main guard") if name == "__main__" else [old[name].short_name]
@@ -182,19 +171,18 @@ def _lost_definitions(before: Source, after: Source, rules: Rules) -> str | None
     def may_go(name: str) -> bool:
         own, last_line = old[name].short_name, old[name].text.rpartition("\n")[2].strip()
         owner = new.get(name.rpartition(".")[0]) if own.startswith("__") else None  # only its class can use it
-        is_idle = own.startswith("_") and not own.endswith("__") and own not in (owner.uses if owner else is_used)
+        is_idle = own.startswith("_") and not own.endswith("__") and own not in (owner or after).uses
         cleans_up = any(re.search(r"\b(?:unused|dead|unreferenced)\b", thing, re.I) for thing in _objects(rules.change))
         has_moved = _spelling(name) in spellings and (may_remove(rules.change) or bool(rules.tests))
         is_suspect = old[name].owner and old[name].is_function and last_line in rules.suspect_lines
-        return is_asked(name) or has_moved or bool(is_suspect) or (is_idle and (cleans_up or own in was_used))
+        return is_asked(name) or has_moved or bool(is_suspect) or (is_idle and (cleans_up or own in before.uses))
 
-    gone = [name for name in old if name not in new and name not in imported]
+    gone = [name for name in old if name not in new and name not in after.imported]
     if lost := [name for name in gone if name.rpartition(".")[0] not in gone and not may_go(name)]:
-        return f"These definitions vanished: {_listed(lost)}. Keep them."
+        yield f"These definitions vanished: {_listed(lost)}. Keep them."
     hollow = [name for name in old if name in new and new[name].is_empty and not old[name].is_empty]
     if not _ASKS_FOR_STUB.search(rules.change) and (hollow := [name for name in hollow if not is_asked(name)]):
-        return f"The code of {_listed(hollow)} was replaced by a placeholder. Write it out."
-    return None
+        yield f"The code of {_listed(hollow)} was replaced by a placeholder. Write it out."
 
 
 def _definitions(source: Source) -> dict[str, Part]:
@@ -264,7 +252,7 @@ def _entries(table: object) -> list[list[ast.expr]]:
     return []
 
 
-def _lost_code(before: Source, after: Source, rules: Rules, is_edit: bool) -> str | None:
+def _lost_code(before: Source, after: Source, rules: Rules, is_edit: bool) -> Iterator[str]:
     """Find code that vanished with nothing in its place but a comment or a placeholder.
 
     Outside functions, where tests seldom notice, even that is not needed: a table's entries may not just be forgotten.
@@ -275,14 +263,13 @@ def _lost_code(before: Source, after: Source, rules: Rules, is_edit: bool) -> st
     added = [new[number] for _, numbers in hunks for number in numbers]
     arrived, takes_stubs = {piece.code for piece in added}, _ASKS_FOR_STUB.search(rules.change)
     if _ellipses(after) > _ellipses(before) and not takes_stubs:
-        return "A `...` stands in for code. Write the code out."
+        yield "A `...` stands in for code. Write the code out."
 
     remaining = {piece.within for piece in new}  # a definition that vanished whole is judged by its name
-    old_comments, comments = (dict(_comments(source)) for source in (before, after))
+    old_comments, comments = _comments(before), _comments(after)
     written = Counter(comments.values()) - Counter(old_comments.values())
     for removed, numbers in hunks:
-        if text := _abridgement(removed, [new[number] for number in numbers], before, after):
-            return f"`{text[:200]}` stands in for code that vanished. Write the whole statement out."
+        yield from _abridgements(removed, new[numbers.start : numbers.stop], before, after)
         gone = [p for p in removed if p.within in remaining and p.code not in arrived and not p.is_placeholder]
         gone, replaced, fresh = _paired(gone, [new[number] for number in numbers if not new[number].is_placeholder])
         if not gone or _is_reworked(gone, replaced, added, new):
@@ -290,18 +277,16 @@ def _lost_code(before: Source, after: Source, rules: Rules, is_edit: bool) -> st
         first = new[numbers.start - 1].line if numbers.start else 0
         last = new[numbers.stop].line if numbers.stop < len(new) else len(after.lines)
         # The user's own comment stands in too, if it is all that is left of the guards below it.
-        is_guard = any(piece.kind == "Raise" for piece in gone)
-        label = old_comments.get(gone[0].line - 1) if is_guard else None
-        stand_ins = [
-            text for line, text in comments.items() if first <= line <= last and (written[text] or text == label)
-        ]
+        errors = {before.lines[piece.line].strip() for piece in gone if piece.kind == "Raise"}
+        label = old_comments.get(gone[0].line - 1) if errors else None
+        nearby = [text for line, text in comments.items() if first <= line <= last]
+        stand_ins = [text for text in nearby if written[text] or text == label]
         stand_ins += [after.lines[new[n].line].strip() for n in numbers if new[n].is_placeholder and not takes_stubs]
         stand_ins += [text for text in _new_lines(after, range(first, last), before) if _NOTE_AS_DOCSTRING.match(text)]
 
         lines = list(dict.fromkeys(before.lines[piece.line].strip() for piece in gone))
-        is_asked = _DELETING.search(rules.change) or any(
-            asks_to_remove(rules.change, w) for p in gone for w in _words(p)
-        )
+        words = {word for piece in gone for word in _words(piece)}
+        is_asked = _DELETING.search(rules.change) or any(asks_to_remove(rules.change, word) for word in words)
         is_only_change = bool(rules.tests) and len(hunks) == 1 and not replaced  # then it is the fix, if it works
         # Among many new lines a comment is about those, unless an error or an entry is missing.
         is_plain = all(piece.is_in_function and piece.kind not in ("Raise", "entry") for piece in gone)
@@ -310,17 +295,15 @@ def _lost_code(before: Source, after: Source, rules: Rules, is_edit: bool) -> st
         quoted = "\n".join(line[:200] for line in lines[:5])
         for text in stand_ins:
             if _SAYS_UNCHANGED.search(text) or not is_meant:
-                return f"`{text[:200]}` stands in for code that vanished. Write this out:\n{quoted}"
+                yield f"`{text[:200]}` stands in for code that vanished. Write this out:\n{quoted}"
         # A fix has no reason to drop an error that no failing test raises.
-        errors = {before.lines[piece.line].strip() for piece in gone if piece.kind == "Raise"}
         drops_error = rules.tests and errors - set(rules.suspect_lines) and all(p.kind != "Raise" for p in added)
         is_free = gone[0].is_in_function and not drops_error
         if not (is_meant or is_edit or is_free or (is_only_change and len(gone) == 1)):
-            return f"This code vanished. Keep it, or delete it with a SEARCH/REPLACE block:\n{quoted}"
-    return None
+            yield f"This code vanished. Keep it, or delete it with a SEARCH/REPLACE block:\n{quoted}"
 
 
-def _abridgement(old: list[_Piece], new: list[_Piece], before: Source, after: Source) -> str | None:
+def _abridgements(old: list[_Piece], new: list[_Piece], before: Source, after: Source) -> Iterator[str]:
     """Find a note inside a statement that has shrunk, such as a call, a condition or a long string."""
     was, now = (Counter(re.findall(r"\w+", " ".join(piece.code for piece in pieces))) for pieces in (old, new))
     for node in (node for piece in new for node in piece.nodes if isinstance(node, ast.stmt | ast.expr)):
@@ -330,8 +313,7 @@ def _abridgement(old: list[_Piece], new: list[_Piece], before: Source, after: So
             ends_bracket = after.lines[lines.stop - 1].strip() == note and after.lines[lines.stop].strip()[:1] in ")]}"
             has_shrunk = (now - Counter(words_of(note))).total() < was.total()
             if note and has_shrunk and (ends_bracket or _SAYS_UNCHANGED.search(note)):
-                return note
-    return None
+                yield f"`{note[:200]}` stands in for code that vanished. Write the whole statement out."
 
 
 def _new_lines(after: Source, lines: range, before: Source) -> list[str]:
@@ -383,13 +365,12 @@ def _words(piece: _Piece, dead: Collection[str] = ()) -> set[str]:
     return words
 
 
-def _comments(source: Source) -> Iterator[tuple[int, str]]:
-    for token in tokenize.generate_tokens(io.StringIO(source.text).readline):
-        if token.type == tokenize.COMMENT:
-            yield token.start[0] - 1, token.string.strip()
+def _comments(source: Source) -> dict[int, str]:
+    tokens = tokenize.generate_tokens(io.StringIO(source.text).readline)
+    return {token.start[0] - 1: token.string.strip() for token in tokens if token.type == tokenize.COMMENT}
 
 
-def _cheat(before: Source, written: list[Part], rules: Rules) -> str | None:
+def _cheats(before: Source, written: list[Part], rules: Rules) -> Iterator[str]:
     """Find new code that gets round a test: it skips it, or answers it from memory."""
     tests = [*(test.shown for test in rules.tests), *rules.test_texts]
     constants = [p for p in written if p.name and not p.is_function and not p.is_class and not before.named(p.name)]
@@ -399,9 +380,8 @@ def _cheat(before: Source, written: list[Part], rules: Rules) -> str | None:
         old = "\n".join(dedent(each.text) for each in before.named(part.name)) if part.name else ""
         skips = [word for word in _SKIPS.findall(ast.unparse(part.node)) if word.strip("'") not in (old or before.text)]
         if skips and not re.search(r"skip|xfail|pytest", rules.change, re.I):
-            return f"It uses `{skips[0]}` to get round a test. Make the code work instead."
+            yield f"It uses `{skips[0]}` to get round a test. Make the code work instead."
         task = f"{rules.change}\n{ast.get_docstring(before.tree)}"
         new = "\n".join(dedent(each.text) for each in [part, *(c for c in constants if c.name in part.uses)])
         if line := copied_from_test(tests, before=old, after=new, task=task):
-            return f"It hard-codes a test's values:\n{line[:200]}\nWrite code that is right for every input."
-    return None
+            yield f"It hard-codes a test's values:\n{line[:200]}\nWrite code that is right for every input."

@@ -3,11 +3,10 @@
 The lines are shown exactly as the files have them, so that an edit can quote them.
 """
 
-import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 from codecot.models.model import Model
 from codecot.parsing.syntax import Definition
 from codecot.usercode.project import Texts, UserModule, import_roots, neighbours
-from codecot.usercode.source import Part, Source, is_called, is_main_guard, last_names, source_of, words_of
+from codecot.usercode.source import Part, Source, is_called, is_main_guard, source_of, words_of
 
 # About 2,500 tokens, which leaves room for examples, feedback and a reply in a context of 8,192.
 USUAL_CHARACTERS, _USUAL_CONTEXT = 8000, 8192
@@ -126,8 +125,8 @@ class Excerpt:
             if any(is_called(part.name, name) or is_called(f"{module.name}.{part.name}", name) for name in names)
         ]
 
-    def show(self, module: UserModule, lines: Iterable[int], *, must: bool = False) -> bool:
-        """Show the lines under the headings of what they stand in. With `must`, go beyond the room for it."""
+    def show(self, module: UserModule, lines: Iterable[int], *, must: bool = False, spare: int = 0) -> bool:
+        """Show the lines under the headings of what they stand in, if they `must` or there is room to `spare`."""
         source, wanted = self.source(module), set(lines)
         enclosing = source.top_parts
         while enclosing := [part for part in enclosing if not wanted.isdisjoint(part.lines)]:
@@ -136,7 +135,7 @@ class Excerpt:
             enclosing = [child for part in enclosing for child in part.children]
         new = wanted - self.lines.get(module, set())
         size = sum(len(source.lines[number]) + 1 + _GAP_CHARACTERS * (number + 1 not in wanted) for number in new)
-        if new and (must or size <= self.room):
+        if new and (must or size <= self.room - spare):
             self.room -= size
             self.lines.setdefault(module, set()).update(new)
             return True
@@ -144,22 +143,15 @@ class Excerpt:
 
     def show_all(self, places: Iterable[Place], *details: Detail, share: float = 1.0) -> None:
         """Show each detail of all the places in turn, within a `share` of the room that is left."""
-        with self.within(share):
-            for detail, (module, part) in itertools.product(details, places):
-                if self.room > _GAP_CHARACTERS:
-                    self.show(module, detail(part))
+        spare = self._beyond(share)
+        for detail, (module, part) in itertools.product(details, places):
+            if self.room - spare > _GAP_CHARACTERS:
+                self.show(module, detail(part), spare=spare)
 
-    @contextlib.contextmanager
-    def within(self, share: float) -> Iterator[None]:
-        kept = int(max(self.room, 0) * (1 - share))
-        self.room -= kept
-        yield
-        self.room += kept
-
-    def show_file(self, module: UserModule, but: Iterable[Part] = ()) -> bool:
+    def show_file(self, module: UserModule, but: Iterable[Part] = (), share: float = 1.0) -> bool:
         """Show a file whole, `but` for some parts, if it fits."""
         lines = set(range(len(self.source(module).lines))).difference(*map(whole, but))
-        if fits := self.show(module, lines):
+        if fits := self.show(module, lines, spare=self._beyond(share)):
             self._whole.add(module)
         return fits
 
@@ -174,25 +166,23 @@ class Excerpt:
                 break
         return self.show(module, around)
 
-    def show_imports(self, module: UserModule) -> None:
-        self.show_all([(module, part) for part in self.source(module).top_parts if part.is_import], whole)
+    def show_imports(self, module: UserModule, share: float = 1.0) -> None:
+        self.show_all([(module, part) for part in self.source(module).top_parts if part.is_import], whole, share=share)
 
     def show_surroundings(self, module: UserModule, part: Part, hints: set[str]) -> None:
         """Show what a part needs: its file if that is small, its class, what it and `hints` name, and its callers."""
         source, words = self.source(module), words_of(part.text) - part.binds
-        with self.within(0.7):
-            self.show_file(module, but=_distractions(part))
-        with self.within(0.3):
-            self.show_imports(module)
+        self.show_file(module, but=_distractions(part), share=0.7)
+        self.show_imports(module, share=0.3)
         self.show_all([(module, part.owner)] if part.owner else [], summary, share=0.4)
 
-        imported = {name for each in source.parts if each.is_import for name in each.binds}
         defined = {name for each in source.parts for name in each.binds}
-        bases = list(self._bases(module, part))
+        bases = self._bases(module, part)
         relatives = [(module, each) for each in source.parts if each.owner in (None, part.owner) and each.name]
         relatives += [(file, member) for file, base in bases for member in base.children]
         named = [place for place in relatives if place[1].binds & (words | part.binds) and not place[1].is_empty]
-        named += [place for place in self.definitions(words & (imported | part.uses - defined)) if place[0] != module]
+        foreign = self.definitions(words & (source.imported | part.uses - defined))
+        named += [place for place in foreign if place[0] != module]
         self.show_all(named, signature, summary, share=0.3)
         self.show_all(bases, signature, summary, share=0.3)
         self.show_all(self.definitions(hints - part.top.binds), summary, share=0.3)
@@ -206,7 +196,7 @@ class Excerpt:
         rest = [(module, each) for each in parts if each not in hidden and not each.is_import]
         rest.sort(key=lambda place: abs(place[1].lines.start - part.lines.start))
         # What a file defines or imports for itself and then never uses is most likely there for the missing code.
-        used = set().union(*(each.uses for each in parts))
+        used = self.source(module).uses
         exported = [words_of(each.text) for each in parts if each.name == "__all__"]
         internal = (p for p in rest if (p[1].name not in exported[0] if exported else p[1].name.startswith("_")))
         unused = [place for place in internal if place[1].name not in used]
@@ -236,14 +226,18 @@ class Excerpt:
         titled = ((f"# {self.project.title(module)}\n" * has_titles, module) for module in self.lines)
         return "\n".join(f"{title}{_written(self.source(m), self.lines[m], marks_gaps=False)}\n" for title, m in titled)
 
-    def _bases(self, module: UserModule, part: Part) -> Iterator[Place]:
-        """Yield the project's classes that a method's class derives from, the nearest first."""
+    def _beyond(self, share: float) -> int:
+        return int(max(self.room, 0) * (1 - share))
+
+    def _bases(self, module: UserModule, part: Part) -> list[Place]:
+        """List the project's classes that a method's class derives from, the nearest first."""
         classes = [(module, part.owner)] if part.owner else []
         for _, each in classes:  # grows
-            for name in sorted(last_names(getattr(each.node, "bases", []))):
-                found = [place for place in self.definitions([name]) if place[1].is_class and place not in classes]
-                classes += found[:1]
-                yield from found[:1]
+            for name in sorted(each.bases):
+                classes += [place for place in self.definitions([name]) if place[1].is_class and place not in classes][
+                    :1
+                ]
+        return classes[1:]
 
     def _callers(self, module: UserModule, part: Part) -> list[Place]:
         files = [each for each in self.holding(part.binds) if each == module or part.top.name in each.text]

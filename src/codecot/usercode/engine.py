@@ -19,7 +19,7 @@ from codecot.solution import Attempt, Case
 from codecot.task import Task
 from codecot.usercode.checks import Rules, may_remove, objection, undefined_name
 from codecot.usercode.context import Excerpt, Place, Project, code, summary, whole
-from codecot.usercode.edits import Refused, apply_edits, holds_edits, without_blocks
+from codecot.usercode.edits import NewTexts, Refused, apply_edits, holds_edits, without_blocks
 from codecot.usercode.merge import merge_code, require_valid
 from codecot.usercode.project import Texts, UserModule
 from codecot.usercode.source import Part, Source, Target, names_in, source_of, with_conventions_of
@@ -89,11 +89,8 @@ class Request:
         if not asks and not code_blocks(answer) and not holds_edits(answer):  # it may ask in its own words
             asks = " ".join(re.findall(r"`[^`\n]+`|\b\w+[._]\w[\w.]*", answer))
         names = [name for name in dict.fromkeys(re.findall(r"\w+(?:\.\w+)*", asks)) if name not in self.asked_for]
-        hidden = [
-            name
-            for name in names[:50]
-            if not all(self.excerpt.shows(m, code(part)) for m, part in self.excerpt.definitions([name], members=True))
-        ]
+        found = {name: self.excerpt.definitions([name], members=True) for name in names[:50]}
+        hidden = [name for name in found if not all(self.excerpt.shows(m, code(part)) for m, part in found[name])]
         return replace(self, asked_for=(*self.asked_for, *hidden)) if hidden else None
 
     def apply(self, reply: str) -> Texts:
@@ -102,9 +99,13 @@ class Request:
         texts, is_edit = dict(self.texts), holds_edits(answer)
         for module, text in (self._edited(answer) if is_edit else self._merged(answer)).items():
             texts[module.file] = text = with_conventions_of(module.text_in(self.texts), text)
-            before, after = self.excerpt.source(module), source_of(text)
-            require_valid(after.text)
-            if why := _unencodable(text, module) or objection(before, after, self.rules, is_edit=is_edit):
+            require_valid(source_of(text).text)
+            try:
+                module.encode(text)
+                why = objection(self.excerpt.source(module), source_of(text), self.rules, is_edit=is_edit)
+            except UnicodeEncodeError as error:
+                why = f"The file's encoding, {module.encoding}, lacks {text[error.start]!a}. Use an escape."
+            if why:
                 raise Refused(_in(module, self.project) + why)
             if text == module.text:
                 del texts[module.file]
@@ -121,7 +122,7 @@ class Request:
                     changed.show(module, lines or part.lines, must=True)
         return changed.code()
 
-    def _edited(self, answer: str) -> dict[UserModule, str]:
+    def _edited(self, answer: str) -> NewTexts:
         """Apply an answer's edits. Code beside them may say the same in full, but it may not be left over."""
         merged = self._beside([block.text for block in find_blocks(without_blocks(answer)) if block.fenced])
         try:
@@ -133,7 +134,7 @@ class Request:
             raise
         return self._including(merged, edited, "edits")
 
-    def _beside(self, blocks: list[str]) -> dict[UserModule, str]:
+    def _beside(self, blocks: list[str]) -> NewTexts:
         """Apply on their own the blocks that stand beside an answer's edits or module, if they define something."""
         names = {part.name for module in self.excerpt.lines for part in self.excerpt.source(module).top_parts}
 
@@ -145,9 +146,7 @@ class Request:
         reply = "\n".join(fenced(block) for block in blocks if any(map(is_change, Source(block).parts)))
         return merge_code(reply, self.excerpt, self.focus, self.rules) if reply else {}
 
-    def _including(
-        self, beside: dict[UserModule, str], edited: dict[UserModule, str], form: str
-    ) -> dict[UserModule, str]:
+    def _including(self, beside: NewTexts, edited: NewTexts, form: str) -> NewTexts:
         for module, text in beside.items():
             done = {ast.dump(part.node) for part in source_of(edited.get(module, "")).parts}
             for part in source_of(text).changed_since(self.excerpt.source(module)):
@@ -155,7 +154,7 @@ class Request:
                     raise Refused(f"It has {form}, and `{part.name or part.text}` as code. Write every change one way.")
         return edited
 
-    def _merged(self, answer: str) -> dict[UserModule, str]:
+    def _merged(self, answer: str) -> NewTexts:
         """Apply an answer that is code. A small model writes only what changes, even if it was asked for the module."""
         module = self.project.modules[0]
         if self.is_whole and (text := module_in(answer, self.excerpt.source(module).text)[1]).strip():
@@ -265,11 +264,3 @@ def require_defined(project: Project, before: Texts, after: Texts) -> None:
 
 def _in(module: UserModule, project: Project) -> str:
     return f"In {project.title(module)}: " if project.modules[1:] else ""
-
-
-def _unencodable(text: str, module: UserModule) -> str | None:
-    try:
-        module.encode(text)
-    except UnicodeEncodeError as error:
-        return f"The file's encoding, {module.encoding}, lacks {text[error.start]!a}. Use an escape."
-    return None

@@ -15,38 +15,21 @@ from codecot.parsing.answer import find_answer
 from codecot.parsing.blocks import Block, find_blocks
 from codecot.parsing.statements import Statement, read_prompt, split_statements
 from codecot.parsing.syntax import Function, Lexer, dedent, global_names, is_stub, parse, syntax_error, walk_scope
+from codecot.usercode import splice
 from codecot.usercode.checks import Rules, asks_to_remove
 from codecot.usercode.context import Excerpt, Place
-from codecot.usercode.edits import Refused, file_named_in, modules_called
+from codecot.usercode.edits import NewTexts, Refused, file_named_in, modules_called
 from codecot.usercode.project import UserModule
-from codecot.usercode.source import (
-    Part,
-    Source,
-    Target,
-    after_docstring,
-    is_main_guard,
-    last_names,
-    likeness,
-    source_of,
-    words_of,
-)
-from codecot.usercode.splice import (
-    imports_in,
-    renamed,
-    rewritten,
-    unused_name,
-    with_import,
-    with_lines,
-    with_member,
-    with_statement,
-)
+from codecot.usercode.source import Part, Source, Target, is_main_guard, last_names, likeness, source_of, words_of
 
 _BUILT_IN = {*dir(builtins), "__file__"}
 _SHOWING = {"print", "pprint", "input", "exit", "pytest", "unittest", "doctest"}
 _ALIKE, _NEARLY_THE_SAME = 0.5, 0.75
 
+_Filed = dict[Statement, UserModule | None]  # each with the file that it is said to be of
 
-def merge_code(answer: str, excerpt: Excerpt, focus: Target | None, rules: Rules) -> dict[UserModule, str]:
+
+def merge_code(answer: str, excerpt: Excerpt, focus: Target | None, rules: Rules) -> NewTexts:
     """Return the new texts of the modules that change. `focus` is what the model was asked for."""
     blocks = dict(_blocks(answer, excerpt))
     statements = [statement for block in blocks for statement in _statements_in(block)]
@@ -58,12 +41,12 @@ def merge_code(answer: str, excerpt: Excerpt, focus: Target | None, rules: Rules
         raise Refused("The reply stops inside its code, so the end may be missing. Close the code block.")
     _require_sound(statements, [test.shown for test in rules.tests])
 
-    sound = [statement for statement in statements if statement.node]
+    sound = {statement: blocks[statement.block] for statement in statements if statement.node}
     # Models leave out decorators and base classes. Only where nothing else differs is that the change itself.
-    passes = (_Merge(excerpt, focus, rules, blocks, is_literal).apply(sound) for is_literal in (False, True))
-    texts = next(filter(None, passes), {})
+    merge = _Merge(sound, excerpt, focus, rules)
+    texts = merge.apply(is_literal=False) or merge.apply(is_literal=True)
     if not texts and focus and not any(statement.name for statement in statements):
-        found = (with_lines(focus.part(excerpt.texts), block.text) for block in reversed(blocks))
+        found = (splice.with_lines(focus.part(excerpt.texts), block.text) for block in reversed(blocks))
         texts = next(({focus.module: text} for text in found if text), {})
 
     known = "\n".join([*texts.values(), *(excerpt.source(module).text for module in excerpt.lines)])
@@ -128,12 +111,8 @@ def _require_sound(statements: list[Statement], tests: Sequence[str]) -> None:
         name = statement.name or "".join(re.findall(r"\A(?:#.*\n)*(\w+) *(?::.*)?=[^=]", statement.text))
         if _is_test(name):
             for new in (part for part in Source(statement.text).parts if part.is_function):
-                own = [
-                    _code(old)[-1]
-                    for test in tests
-                    if new.short_name in test
-                    for old in Source(test).named(new.short_name)
-                ]
+                naming = (Source(test) for test in tests if new.short_name in test)
+                own = [_code(old)[-1] for test in naming for old in test.named(new.short_name)]
                 if own and _code(new)[-1] not in own:
                     raise Refused(f"It changes the test `{new.short_name}`. Leave the tests as they are.")
         elif name and not statement.node and not any(name in later.binds for later in statements[number + 1 :]):
@@ -148,50 +127,50 @@ def require_valid(code: str) -> None:
 
 
 class _Merge:
-    """One pass over a reply's statements."""
+    """Finds the places of a reply's statements in the project, and puts them there."""
 
-    def __init__(
-        self,
-        excerpt: Excerpt,
-        focus: Target | None,
-        rules: Rules,
-        files: dict[Block, UserModule | None],
-        is_literal: bool,
-    ) -> None:
-        self._excerpt, self._files, self._is_literal = excerpt, files, is_literal
-        self._suspects, self._change = rules.suspects, rules.change
+    def __init__(self, statements: _Filed, excerpt: Excerpt, focus: Target | None, rules: Rules) -> None:
+        self._excerpt, self._rules = excerpt, rules
         self._home = focus.module if focus else next(iter(excerpt.lines))
+        self._source = excerpt.source(self._home)
         # A new name that the change spells out is wanted, even if nothing uses it yet.
-        self._asked_for = words_of(rules.change) - words_of(excerpt.source(self._home).text)
+        self._asked_for = words_of(rules.change) - words_of(self._source.text)
         self._focus = focus.part(excerpt.texts) if focus else None
         self._fills_stub = bool(self._focus and self._focus.is_empty)
-        self._texts: dict[UserModule, str] = {}
-        self._echoed: set[str] = set()
-        self._needed_by_focus: set[str] = set()
-        self._shared: set[str] = set()  # names that the reply's code uses, and other code of the user's too
-
-    def apply(self, statements: list[Statement]) -> dict[UserModule, str]:
-        own = [
-            each for each in statements if self._focus and each.name in (self._focus.short_name, self._focus.top.name)
-        ]
+        own_names = (self._focus.short_name, self._focus.top.name) if self._focus else ()
         imported = {name for each in statements if each.is_import for name in each.binds}
-        self._needed_by_focus = {name for each in own for name in each.reads} - imported
-        statements = self._without_clashes(statements)
-        self._echoed = {_code(_part_of(statement))[0] for statement in statements}
+        self._needed_by_focus = {
+            name for each in statements if each.name in own_names for name in each.reads
+        } - imported
+        self._statements = self._without_clashes(statements)
+        self._echoed = {_code(_part_of(statement))[0] for statement in self._statements}
+
+    def apply(self, is_literal: bool) -> NewTexts:
+        """Return the texts that change. If the reply `is_literal`, decorators and bases that it leaves out go."""
+        self._is_literal = is_literal
+        self._texts: NewTexts = {}
         new = []
-        for statement in (each for each in statements if not each.is_import):
-            part, file = _part_of(statement), self._files.get(statement.block)
-            if place := self._counterpart(part, file):
+        for statement in (each for each in self._statements if not each.is_import):
+            part = _part_of(statement)
+            if place := self._counterpart(part, self._statements[statement]):
                 self._update(*place, part)
-            elif _is_method(part):
-                if not (self._focus and self._focus.owner):
-                    raise Refused(f"It has the method `{part.name}` without its class. Write it inside that.")
+            elif not _is_method(part):
+                new.append(statement)
+            elif self._focus and self._focus.owner:
                 self._update_member(self._home, self._focus.owner, part, after=self._focus)
             else:
-                new.append(statement)
-        self._add(self._wanted(new, statements))
-        for statement in (each for each in statements if each.is_import):
-            self._import(statement, defined={each.name or "" for each in statements})
+                raise Refused(f"It has the method `{part.name}` without its class. Write it inside that.")
+
+        # A new statement goes to the file that it is said to be of, or else to the one whose new code needs it.
+        wanted = self._wanted(new)
+        names = {name for statement in wanted for name in statement.binds}
+        needing = [module for module, text in self._texts.items() if names & global_names(text)[0]]
+        for statement in wanted:
+            module = self._statements[statement] or next(iter(needing), self._home)
+            text = splice.with_statement(self._now(module), _part_of(statement), names)
+            self._put(module, text, statement.name or "code")
+        for statement in (each for each in self._statements if each.is_import):
+            self._import(statement)
         return {module: text for module, text in self._texts.items() if text != self._excerpt.source(module).text}
 
     def _now(self, module: UserModule) -> Source:
@@ -210,7 +189,7 @@ class _Merge:
 
         def rank(place: Place) -> tuple[bool, float, bool]:
             old = place[1]
-            is_suspect = old.name in self._suspects and _alike(old, new)
+            is_suspect = old.name in self._rules.suspects and _alike(old, new)
             return is_suspect, likeness(_code(old)[-1], _code(new)[-1]), _is_same_part(old, self._focus)
 
         excerpt = self._excerpt
@@ -226,8 +205,7 @@ class _Merge:
     def _is_meant(self, module: UserModule, old: Part, new: Part) -> bool:
         """Whether the model meant `old` by `new`, and has not only chanced on its name."""
         is_seen, own_class = self._excerpt.shows(module, old.heading), self._focus and self._focus.owner
-        imports = (part for part in self._excerpt.source(self._home).parts if part.is_import)
-        is_at_hand = module == self._home or any(old.name in part.binds for part in imports)
+        is_at_hand = module == self._home or old.name in self._source.imported
         if old.name in self._needed_by_focus and not is_at_hand:
             return False  # whatever another file has by that name, the focus cannot reach it
         if _is_same_part(old, self._focus) or (_code(old) == _code(new) and (is_seen or is_at_hand) and not old.owner):
@@ -255,11 +233,11 @@ class _Merge:
         """Put `new` in the place of `old`, unless it only repeats that or its outline."""
         if is_stub(new.node) and (new.is_empty or old.is_empty) and not (self._is_literal and "pass" in new.text):
             return
-        is_literal = self._is_literal or any(asks_to_remove(self._change, name) for name in old.decorators)
-        if rewritten(old, new, is_literal) != old.source.text:
+        is_literal = self._is_literal or any(asks_to_remove(self._rules.change, name) for name in old.decorators)
+        if splice.rewritten(old, new, is_literal) != old.source.text:
             if self._fills_stub and old.is_function and not self._excerpt.shows(module, old.body):
                 raise Refused(f"`{old.name}` exists already, and you have not seen its code. Leave it out.")
-            self._put(module, rewritten(self._current(module, old), new, is_literal), old.name)
+            self._put(module, splice.rewritten(self._current(module, old), new, is_literal), old.name)
         previous = None
         for member in new.children if new.is_class else ():
             if member.binds or not isinstance(member.node, ast.Expr | ast.Pass):
@@ -268,28 +246,30 @@ class _Merge:
     def _update_member(self, module: UserModule, owner: Part, new: Part, after: Part | None) -> Part:
         """Update or add a member of a class, and return it."""
         for each in (owner, self._current(module, owner)):  # the reply may have added it already
-            found = [old for old in each.walk() if old.owner is each and _matches(old, new)]
+            found = [old for old in each.source.parts if old.owner is each and _matches(old, new)]
             if found := [old for old in found if old.name or _alike(old, new)]:
                 old = max(found, key=lambda old: (_is_same_part(old, self._focus), likeness(old.text, new.text)))
                 self._update(module, old, new)
                 return old
-        self._put(module, with_member(each, new, after and self._current(module, after)), owner.name)
+        self._put(module, splice.with_member(each, new, after and self._current(module, after)), owner.name)
         return next(old for old in self._current(module, owner).children if _matches(old, new))
 
-    def _wanted(self, new: list[Statement], everything: list[Statement]) -> list[Statement]:
+    def _wanted(self, new: list[Statement]) -> list[Statement]:
         """Pick the new statements that are meant for the module, and leave those that only try out its code."""
         scopes = [global_names(self._now(module).text) for module in (self._home, *self._texts)]
         needed = {name for reads, binds in scopes for name in reads - binds}
         bound = {name for _, binds in scopes for name in binds}
         # To call one of these at the top level is to try it out.
-        on_trial = {each.name for each in everything if each.name} | (bound if self._fills_stub else set())
-        known = _BUILT_IN | bound | {name for each in everything if each.is_import for name in each.binds}
+        on_trial = {each.name for each in self._statements if each.name} | (bound if self._fills_stub else set())
+        known = _BUILT_IN | bound | {name for each in self._statements if each.is_import for name in each.binds}
         latest = list({each.name or id(each): each for each in new}.values())
 
         wanted: list[Statement] = []
         for each in latest * 2:  # twice, since a statement may need one that comes after it
             part, is_use = _part_of(each), _is_example(each) or (not each.name and bool(_calls(each) & on_trial))
-            if part.name in self._asked_for or (is_main_guard(part.node) and re.search(r"\b_*main_*\b", self._change)):
+            if part.name in self._asked_for or (
+                is_main_guard(part.node) and re.search(r"\b_*main_*\b", self._rules.change)
+            ):
                 stands_alone = True
             elif each.name:
                 stands_alone = not is_use and not is_stub(each.node)
@@ -305,54 +285,45 @@ class _Merge:
                 pending += [s for s in latest if s.binds & statement.reads and s not in (*wanted, *pending)]
         return [each for each in latest if each in wanted]
 
-    def _add(self, statements: list[Statement]) -> None:
-        """Add statements to the file that they are said to be of, or else to the one whose new code needs them."""
-        names = {name for statement in statements for name in statement.binds}
-        needing = [module for module in self._texts if names & global_names(self._texts[module])[0]]
-        for statement in statements:
-            module = self._files.get(statement.block) or next(iter(needing), self._home)
-            self._put(module, with_statement(self._now(module), _part_of(statement), names), statement.name or "code")
-
-    def _import(self, statement: Statement, defined: Collection[str]) -> None:
+    def _import(self, statement: Statement) -> None:
         """Add each name that a changed file needs, or take it from where the reply now takes it."""
-        file = self._files.get(statement.block)
+        file, defined = self._statements[statement], {each.name for each in self._statements}
         for module in [file] if file else list(self._texts) or [self._home]:
-            tree = self._now(module).tree
-            strings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-            needed = set().union(*(part.uses for part in self._now(module).top_parts)) | strings
-            for name, origin, line in imports_in(_without_star(statement, needed)):
+            source = self._now(module)
+            needed = source.uses | {node.value for node in ast.walk(source.tree) if isinstance(node, ast.Constant)}
+            for name, origin, line in splice.imports_in(_without_star(statement, needed)):
                 is_own = name in defined or origin.startswith(f"{module.short_name}:")
                 is_export = module.file.name == "__init__.py" and " ." in line
                 is_setting = origin.startswith("__future__:") and not self._fills_stub
-                is_asked = name in self._asked_for and "import" in self._change.lower()
+                is_asked = name in self._asked_for and "import" in self._rules.change.lower()
                 if not is_own and (name in needed or is_asked or is_export or is_setting):
-                    self._put(module, with_import(self._now(module), line), name)
+                    self._put(module, splice.with_import(self._now(module), line), name)
 
-    def _without_clashes(self, statements: list[Statement]) -> list[Statement]:
+    def _without_clashes(self, statements: _Filed) -> _Filed:
         """Rename a helper or import that would take a name which other code of the user's relies on."""
-        source = self._excerpt.source(self._home)
-        reads, binds = global_names(source.text)
+        reads, binds = global_names(self._source.text)
         taken = binds | (reads & _BUILT_IN)
-        origins = {(name, origin) for p in source.parts if p.is_import for name, origin, _ in imports_in(p.node)}
+        origins = {(name, origin) for part in self._source.parts for name, origin, _ in splice.imports_in(part.node)}
         written = {part.short_name for statement in statements for part in Source(statement.text).parts}
-        others = [part for part in source.parts if not part.is_class and part.short_name not in written - {""}]
+        others = [part for part in self._source.parts if not part.is_class and part.short_name not in written - {""}]
+        # The names that the reply's code uses, and other code of the user's too.
         self._shared = {name for part in others for name in part.uses} & {n for s in statements for n in s.reads}
 
         clashes = set()
-        for statement in (each for each in statements if self._files.get(each.block) in (None, self._home)):
-            for name, origin, _ in imports_in(statement.node):
+        for part in (_part_of(statement) for statement, file in statements.items() if file in (None, self._home)):
+            for name, origin, _ in splice.imports_in(part.node):
                 is_other = (name, origin) not in origins and not origin.startswith(f"{self._home.short_name}:")
                 if is_other and name not in written and (self._fills_stub or name in self._shared):
                     clashes.add(name)
-            part = _part_of(statement)
             if part.name in taken and not _is_method(part) and not self._counterpart(part, None):
                 clashes.add(part.name)
         words = taken | words_of(" ".join(statement.text for statement in statements))
-        new_names = {name: unused_name(name, words) for name in clashes & taken}
-        texts = (renamed(each.text, new_names, each.reads | each.binds) for each in statements)
-        return [
-            Statement(text, Source(text).tree.body[0], old.block) for text, old in zip(texts, statements, strict=True)
-        ]
+        renamed = {}
+        for old, file in statements.items():
+            names = {name: splice.unused_name(name, words) for name in clashes & taken & (old.reads | old.binds)}
+            text = splice.renamed(old.text, names)
+            renamed[Statement(text, Source(text).tree.body[0], old.block)] = file
+        return renamed
 
 
 def _part_of(statement: Statement) -> Part:
@@ -391,7 +362,7 @@ def _is_same_part(one: Part, other: Part | None) -> bool:
 def _code(part: Part) -> list[str]:
     """Spell a statement without its layout and comments. A function gives its parameters, and then its body."""
     if isinstance(part.node, Function):
-        return [ast.unparse(part.node.args), "\n".join(map(ast.unparse, after_docstring(part.node)))]
+        return [ast.unparse(part.node.args), "\n".join(map(ast.unparse, part.statements))]
     return [ast.unparse(part.node)]
 
 

@@ -18,6 +18,7 @@ from codecot.usercode.project import Texts, UserModule
 _LINE_END = re.compile(r"\r\n?|\n")
 _BLANK_START = re.compile(r"\A(?:[ \t]*\n)+")
 _CODING = re.compile(r"[ \t]*#.*?coding[:=][ \t]*[-\w.]+")
+_HEADER = re.compile(f"#!|{_CODING.pattern}")
 
 
 class Source:
@@ -27,15 +28,13 @@ class Source:
         self.text = _LINE_END.sub("\n", text)
         self.lines = self.text.split("\n")
         self.tree = parse(self.text) or ast.Module([], [])
+        self.parts: list[Part] = []  # the statements outside functions: a class or `if`, and then those inside it
+        self.top_parts = [Part(self, node, None) for node in self.tree.body]
+        self.imported = {name for part in self.parts if part.is_import for name in part.binds}
 
     @cached_property
-    def top_parts(self) -> list["Part"]:
-        return [Part(self, node, None) for node in self.tree.body]
-
-    @cached_property
-    def parts(self) -> list["Part"]:
-        """The statements outside functions, in order: each class or `if` is followed by those inside it."""
-        return [part for top in self.top_parts for part in top.walk()]
+    def uses(self) -> set[str]:
+        return {name for part in self.top_parts for name in part.uses}
 
     @cached_property
     def step(self) -> str:
@@ -64,41 +63,26 @@ class Part:
         self.top: Part = parent.top if parent else self
         self.owner: Part | None = parent and (parent if parent.is_class else parent.owner)
         self.lines = range(first_line(node), end_line(node))
-        self.short_name = _name_of(node)
+        self.text = "\n".join(source.lines[self.lines.start : self.lines.stop])
+        self.margin = margin(self.text)
+        match node:
+            case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)):
+                self.short_name = name
+            case _:
+                self.short_name = node.name if isinstance(node, Definition) else ""
         self.name: str = f"{self.owner.name}.{self.short_name}" if self.owner and self.short_name else self.short_name
+        self.is_function = isinstance(node, Function)
+        self.is_class: bool = isinstance(node, ast.ClassDef)
+        self.is_import: bool = isinstance(node, ast.Import | ast.ImportFrom)
+        self.statements = after_docstring(node) if isinstance(node, Definition) else []
+        self.is_empty = self.is_function and all(map(is_placeholder, self.statements))
+        self.decorators = last_names(getattr(node, "decorator_list", []))
+        self.bases = last_names(getattr(node, "bases", []))
+        source.parts.append(self)
         inner = node.body if isinstance(node, ast.ClassDef) else _branches(node)
         self.children = [Part(source, child, self) for child in inner]
 
-    @property
-    def is_function(self) -> bool:
-        return isinstance(self.node, Function)
-
-    @property
-    def is_class(self) -> bool:
-        return isinstance(self.node, ast.ClassDef)
-
-    @property
-    def is_import(self) -> bool:
-        return isinstance(self.node, ast.Import | ast.ImportFrom)
-
-    @property
-    def is_empty(self) -> bool:
-        """Whether it is a function with no code but `pass`, `...` or `raise NotImplementedError`."""
-        return isinstance(self.node, Function) and all(map(is_placeholder, after_docstring(self.node)))
-
-    @property
-    def decorators(self) -> set[str]:
-        return last_names(getattr(self.node, "decorator_list", []))
-
-    @property
-    def margin(self) -> str:
-        return margin(self.source.lines[self.lines.start])
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.source.lines[self.lines.start : self.lines.stop])
-
-    @property
+    @cached_property
     def own_text(self) -> str:
         """Its text without that of the parts inside it."""
         own = set(self.lines).difference(*(child.lines for child in self.children)) or self.lines
@@ -119,7 +103,7 @@ class Part:
         """The lines of a definition below its heading and docstring."""
         if not isinstance(self.node, Definition):
             return self.lines
-        has_docstring = ast.get_docstring(self.node) is not None
+        has_docstring = self.statements != self.node.body
         return range(end_line(self.node.body[0]) if has_docstring else self.heading.stop, self.lines.stop)
 
     @property
@@ -143,11 +127,6 @@ class Part:
         """The names and attributes that its code mentions."""
         attributes = {node.attr for node in ast.walk(self.node) if isinstance(node, ast.Attribute)}
         return names_in(self.node, ast.Load) | attributes
-
-    def walk(self) -> Iterator["Part"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 @dataclass(frozen=True)
@@ -192,14 +171,11 @@ def targets_in(modules: Sequence[UserModule], texts: Texts | None = None) -> dic
 
 def changed_targets(modules: Sequence[UserModule], texts: Texts) -> list[Target]:
     """List the functions, classes and constants that a version changes or adds."""
-    return [
-        target
-        for module in modules
-        if module.file in texts
-        for changed in [source_of(texts[module.file]).changed_since(source_of(module.text))]
-        for target, part in targets_in([module], texts).items()
-        if part in changed
-    ]
+    changed = []
+    for module in (each for each in modules if each.file in texts):
+        parts = source_of(texts[module.file]).changed_since(source_of(module.text))
+        changed += [target for target, part in targets_in([module], texts).items() if part in parts]
+    return changed
 
 
 def is_called(name: str, typed: str) -> bool:
@@ -212,6 +188,7 @@ def after_docstring(node: Definition | ast.Module) -> list[ast.stmt]:
 
 
 def is_placeholder(node: ast.AST) -> bool:
+    """Whether it is `pass`, `...` or `raise NotImplementedError`."""
     match node:
         case ast.Expr(ast.Constant(value)) | ast.Constant(value):
             return value is ...
@@ -265,7 +242,7 @@ def opened(part: Part) -> Part:
     """Give the same definition in a text where its heading, docstring and code each start a line."""
     assert isinstance(part.node, Definition)
     source = part.source
-    for node in [part.node.body[0], *after_docstring(part.node)[:1]]:
+    for node in [part.node.body[0], *part.statements[:1]]:
         number = first_line(node)
         line = source.lines[number].encode()  # the parser counts columns in bytes
         before, rest = line[: node.col_offset].decode(), line[node.col_offset :].decode()
@@ -287,10 +264,10 @@ def with_conventions_of(original: str, text: str) -> str:
     if plain.strip() and (blank := _BLANK_START.match(plain)):
         text = blank[0] + _BLANK_START.sub("", text)
     old, lines = plain.split("\n"), text.removesuffix("\n").split("\n")
-    if old[:2] != lines[:2] and (_header(old) or _header(lines)):  # another coding line would belie the file's bytes
+    if old[:2] != lines[:2] and any(map(_HEADER.match, old[:2] + lines[:2])):
         shebang = [line for line in (old[0], lines[0]) if line.startswith("#!")][:1]
-        header = dict.fromkeys([*shebang, *filter(_CODING.match, old[:2])])
-        lines[:2] = [*header, *(line for line in lines[:2] if line not in _header(lines))]
+        header = dict.fromkeys([*shebang, *filter(_CODING.match, old[:2])])  # another would belie the file's bytes
+        lines[:2] = [*header, *(line for line in lines[:2] if not _HEADER.match(line))]
 
     old_ends = _LINE_END.findall(original)
     ends = [Counter(old_ends).most_common(1)[0][0] if old_ends else "\n"] * len(lines)
@@ -301,17 +278,6 @@ def with_conventions_of(original: str, text: str) -> str:
     if old[-1]:
         ends[-1] = ""
     return "".join(line + end for line, end in zip(lines, ends, strict=True))
-
-
-def _header(lines: list[str]) -> list[str]:
-    return [line for line in lines[:2] if line.startswith("#!") or _CODING.match(line)]
-
-
-def _name_of(node: ast.stmt) -> str:
-    match node:
-        case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)):
-            return name
-    return node.name if isinstance(node, Definition) else ""
 
 
 def _branches(node: ast.stmt) -> list[ast.stmt]:

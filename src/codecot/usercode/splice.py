@@ -3,10 +3,11 @@
 import ast
 import copy
 import difflib
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from codecot.parsing.syntax import Definition, Function, dedent, end_line, is_blank, margin, parse
+from codecot.parsing.syntax import Definition, Function, dedent, is_blank, margin, parse
 from codecot.usercode.edits import Refused
 from codecot.usercode.source import Part, Source, after_docstring, is_main_guard, moved, names_in, opened, words_of
 
@@ -21,7 +22,7 @@ def rewritten(old: Part, new: Part, is_literal: bool = False) -> str:
     A stub keeps its signature and docstring whatever `new` has.
     """
     if not isinstance(old.node, Definition):
-        lines = _lines_at(old, new)[new.lines.start : new.lines.stop]
+        lines = _lines_of(new, old.margin, old.source)[new.lines.start : new.lines.stop]
         if isinstance(old.node, ast.AnnAssign) and isinstance(new.node, ast.Assign):
             lines[0] = lines[0].replace(old.short_name, f"{old.short_name}: {ast.unparse(old.node.annotation)}", 1)
         if _same([old.node], Source(dedent("\n".join(lines))).tree.body):
@@ -31,21 +32,20 @@ def rewritten(old: Part, new: Part, is_literal: bool = False) -> str:
     original = old.source.text
     old, new = opened(old), opened(_with_parameters_of(old, new) if old.is_empty else new)
     assert isinstance(old.node, Definition) and isinstance(new.node, Definition)
-    ours, theirs = old.source.lines, _lines_at(old, new)
+    ours, theirs = old.source.lines, _lines_of(new, old.margin, old.source)
     old_words, new_words = (" ".join((ast.get_docstring(node) or "").split()) for node in (old.node, new.node))
-    keeps_docstring = old.is_empty or new_words in old_words
-    docstring = (
-        ours[old.heading.stop : old.body.start] if keeps_docstring else theirs[new.heading.stop : new.body.start]
-    )
+    docstring = theirs[new.heading.stop : new.body.start]
+    if old.is_empty or new_words in old_words:
+        docstring = ours[old.heading.stop : old.body.start]
 
-    stop = old.lines.stop if after_docstring(old.node) else _end_of_notes(old)
+    stop = old.lines.stop if old.statements else _end_of_notes(old)
     body, new_body = ours[old.body.start : stop], theirs[new.body.start : new.lines.stop]
     if not set(theirs[new.lines.stop : _end_of_notes(new)]) <= set(ours[stop : _end_of_notes(old)]):
         new_body = theirs[new.body.start : _end_of_notes(new)]
     if old.is_empty:
         notes = [found[0].strip() for line in body if (found := re.search(r"""^\s*#.*|#[^'"]*$""", line))]
         body = [old.margin + old.source.step + note for note in notes] + new_body
-    elif old.is_function and (is_literal or not _same(after_docstring(old.node), after_docstring(new.node))):
+    elif old.is_function and (is_literal or not _same(old.statements, new.statements)):
         body = _with_old_comments(body, new_body)
     text = old.source.replacing(range(old.lines.start, stop), _heading(old, new, theirs, is_literal) + docstring + body)
     return original if text == old.source.text else text
@@ -58,7 +58,7 @@ def with_member(owner: Part, new: Part, after: Part | None) -> str:
     fitting = [member for member in owner.children if after and member.text == after.text]
     fitting = fitting or (owner.children if isinstance(new.node, Definition) else attributes)
     line = fitting[-1].lines.stop if fitting else owner.body.start
-    lines = _lines_of(new, owner.children[0].margin, owner.source.step)
+    lines = _lines_of(new, owner.children[0].margin, owner.source)[new.with_comments.start : new.lines.stop]
     return owner.source.replacing(range(line, line), [""] * isinstance(new.node, Definition) + lines)
 
 
@@ -67,16 +67,19 @@ def with_statement(source: Source, new: Part, companions: set[str]) -> str:
     parts = source.top_parts
     users = [part for part in parts if new.binds and (part.uses & companions - part.binds or part.binds & new.binds)]
     index = parts.index(users[0]) if users else len(parts) - bool(parts and is_main_guard(parts[-1].node))
-    needs = _needed_at_once(new.node)
-    providers = [part.top for part in source.parts if not part.owner and part.binds & needs]
-    index = max(index, parts.index(providers[-1]) + 1 if providers else 0)
-    lines = _lines_of(new, "", source.step)
+    outline = copy.deepcopy(new.node)  # without the bodies of its functions, which run only later
+    for function in (node for node in ast.walk(outline) if isinstance(node, Function)):
+        function.body = []
+    needs = names_in(outline, ast.Load)
+    index = max([index, *(parts.index(part.top) + 1 for part in source.parts if not part.owner and part.binds & needs)])
+
+    lines = _lines_of(new, "", source)[new.with_comments.start : new.lines.stop]
+    neighbours = parts[index : index + 1] or parts[-1:]
+    gap = ["", ""] * any(isinstance(part.node, Definition) for part in [new, *neighbours])
     if index < len(parts):
         line = parts[index].with_comments.start
-        is_apart = isinstance(new.node, Definition) or isinstance(parts[index].node, Definition)
-        return source.replacing(range(line, line), lines + ["", ""] * is_apart)
-    is_apart = isinstance(new.node, Definition) or bool(parts and isinstance(parts[-1].node, Definition))
-    return "\n".join([source.text.rstrip("\n"), *["", ""] * is_apart, *lines, ""]).lstrip("\n" * (not parts))
+        return source.replacing(range(line, line), lines + gap)
+    return "\n".join([source.text.rstrip("\n"), *gap, *lines, ""]).lstrip("\n" * (not parts))
 
 
 def imports_in(node: ast.AST | None) -> Iterator[tuple[str, str, str]]:
@@ -136,12 +139,11 @@ def with_lines(function: Part, block: str) -> str | None:
     return text if parse(text) and not _same([Source(text).tree], [function.source.tree]) else None
 
 
-def renamed(code: str, new_names: Mapping[str, str], only: Collection[str] | None = None) -> str:
+def renamed(code: str, new_names: Mapping[str, str]) -> str:
     """Rename variables throughout a statement, and what it defines or imports. Attributes and strings stay."""
-    new_names = {old: new for old, new in new_names.items() if only is None or old in only}
-    tree = Source(code).tree
-    if not new_names or not tree.body:
+    if not new_names:
         return code
+    tree = Source(code).tree
     statement = tree.body[0]
     if isinstance(statement, ast.Import | ast.ImportFrom):
         for alias, (name, _, _) in zip(statement.names, list(imports_in(statement)), strict=True):
@@ -184,9 +186,8 @@ def _with_parameters_of(stub: Part, new: Part) -> Part:
     differing = [name for name, value in defaults[1].items() if defaults[0].get(name, value) != value]
     if unfit := extra[len(missing) :] or differing:
         what = "changes the default of" if unfit is differing else "adds the parameter"
-        raise Refused(
-            f"It {what} {unfit[0]}. The signature must stay {stub.short_name}({ast.unparse(stub.node.args)})."
-        )
+        signature = f"{stub.short_name}({ast.unparse(stub.node.args)})"
+        raise Refused(f"It {what} {unfit[0]}. The signature must stay {signature}.")
     # The function's own variables give way to the user's parameters.
     words = words_of(new.text)
     names = {name: unused_name(name, words) for name in missing[: len(extra)]} | dict(zip(extra, missing, strict=False))
@@ -224,10 +225,9 @@ def _heading(old: Part, new: Part, theirs: list[str], is_literal: bool) -> list[
     elif isinstance(old.node, ast.ClassDef) and isinstance(filled, ast.ClassDef) and not is_literal:
         filled.bases, filled.keywords = filled.bases or old.node.bases, filled.keywords or old.node.keywords
     if _signature(filled) != _signature(old.node):
-        is_as_written = _signature(filled) == _signature(new.node)
-        signature = (
-            theirs[new.node.lineno - 1 : new.heading.stop] if is_as_written else [old.margin + _signature(filled)]
-        )
+        signature = [old.margin + _signature(filled)]
+        if _signature(filled) == _signature(new.node):
+            signature = theirs[new.node.lineno - 1 : new.heading.stop]
     return decorators + signature
 
 
@@ -263,11 +263,8 @@ def _with_old_comments(old: list[str], new: list[str]) -> list[str]:
 
 def _commented(lines: list[str]) -> list[list[str]]:
     """Group each line of code with the comments and blank lines above it."""
-    groups: list[list[str]] = [[]]
-    for line in lines:
-        groups[-1].append(line)
-        groups += [] if is_blank(line) else [[]]
-    return [group for group in groups if group]
+    ends = [number for number, line in enumerate(lines, start=1) if not is_blank(line) or number == len(lines)]
+    return [lines[start:end] for start, end in itertools.pairwise([0, *ends])]
 
 
 def _code(line: str) -> str:
@@ -285,23 +282,10 @@ def _end_of_notes(function: Part) -> int:
     return stop
 
 
-def _lines_at(old: Part, new: Part) -> list[str]:
-    """Indent all the lines of `new`'s text so that it stands where `old` does."""
-    return moved(new.source.lines, (new.margin, old.margin), (new.source.step, old.source.step))
+def _lines_of(part: Part, indent: str, source: Source) -> list[str]:
+    """Indent all the lines of the part's text, so that it stands at `indent` and has the steps of `source`."""
+    return moved(part.source.lines, (part.margin, indent), (part.source.step, source.step))
 
 
 def _same(one: Sequence[ast.AST], other: Sequence[ast.AST]) -> bool:
     return list(map(ast.dump, one)) == list(map(ast.dump, other))
-
-
-def _lines_of(part: Part, indent: str, step: str) -> list[str]:
-    lines = part.source.lines[part.with_comments.start : end_line(part.node)]
-    return moved(lines, (part.margin, indent), (part.source.step, step))
-
-
-def _needed_at_once(node: ast.stmt) -> set[str]:
-    outline = copy.deepcopy(node)
-    for inner in ast.walk(outline):
-        if isinstance(inner, Function):
-            inner.body = []
-    return names_in(outline, ast.Load)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,7 +17,6 @@ from codecot.usercode.source import (
     Part,
     Target,
     is_called,
-    last_names,
     opened,
     source_of,
     targets_in,
@@ -37,10 +36,8 @@ _MOST_TESTS_SHOWN = 3
 
 def find_stubs(modules: Sequence[UserModule]) -> list[Target]:
     """List the functions that wait for their code, without those that are empty on purpose."""
-    everything = targets_in(modules)
-    return [
-        stub for stub, part in everything.items() if not (_why_not(part) or _why_unlikely(part, everything.values()))
-    ]
+    parts = targets_in(modules)
+    return [stub for stub, part in parts.items() if not (_why_not(part) or _why_unlikely(part, parts.values()))]
 
 
 def choose_stubs(modules: Sequence[UserModule], names: Sequence[str]) -> list[Target]:
@@ -62,9 +59,7 @@ def choose_stubs(modules: Sequence[UserModule], names: Sequence[str]) -> list[Ta
         waiting.remove(stub)
         words = set() if stub.short_name == "__init__" else words_of(everything[stub].text) - {stub.short_name}
         constructor = stub.module, f"{stub.name.rpartition('.')[0]}.__init__"
-        while first := [
-            each for each in waiting if each.short_name in words or (each.module, each.name) == constructor
-        ]:
+        while first := [s for s in waiting if s.short_name in words or (s.module, s.name) == constructor]:
             visit(first[0])
         ordered.append(stub)
 
@@ -101,13 +96,6 @@ def as_stub(target: Target, texts: Texts | None = None) -> Texts:
     return _with_first_line(texts or {}, target, "raise NotImplementedError", keeps_body=False)
 
 
-def with_tripwires(texts: Texts, targets: Iterable[Target]) -> Texts:
-    """Make each function stop whatever calls it, with an error that `tripped` recognises and no test would catch."""
-    for target in dict.fromkeys(targets):
-        texts = _with_first_line(texts, target, f"raise BaseException({f'reached the stub <{target}>'!a})")
-    return texts
-
-
 def tripped(message: str | None) -> str | None:
     """Name the stub whose tripwire caused this error, if one did."""
     return found[1] if (found := re.match(r"BaseException: reached the stub <(.+?)>", message or "")) else None
@@ -140,8 +128,11 @@ class StubTests:
             log.warning("Some of your tests stop short of any stub.\n%s", "\n".join(not_passed(unused)))
 
     def wired(self, texts: Texts, *watched: Target) -> Texts:
-        """Put tripwires into the stubs that are still empty, and into the `watched` ones."""
-        return with_tripwires(texts, [*(s for s in self._stubs if s in watched or s.part(texts).is_empty), *watched])
+        """Make the empty stubs and the `watched` ones stop their callers, with an error that no test would catch."""
+        empty = [stub for stub in self._stubs if stub in watched or stub.part(texts).is_empty]
+        for stub in dict.fromkeys([*empty, *watched]):
+            texts = _with_first_line(texts, stub, f"raise BaseException({f'reached the stub <{stub}>'!a})")
+        return texts
 
     def load_error(self, texts: Texts) -> tuple[str, str] | None:
         """Name the first file that cannot be imported, and say why. An empty stub is no reason."""
@@ -212,10 +203,6 @@ def _named(name: str, everything: dict[Target, Part], files: str) -> list[Target
     return stubs
 
 
-def _bases(method: Part) -> set[str]:
-    return last_names(getattr(method.owner and method.owner.node, "bases", []))
-
-
 def _why_not(part: Part) -> str | None:
     if not part.is_empty:
         return "it has a body. Empty that, or use `codecot fix` or `codecot rewrite`"
@@ -223,21 +210,16 @@ def _why_not(part: Part) -> str | None:
         return "it only declares an overload"
     if any(name.startswith("abstract") for name in part.decorators):
         return "it is abstract"
-    return "it is a member of a protocol" if "Protocol" in _bases(part) else None
+    return "it is a member of a protocol" if part.owner and "Protocol" in part.owner.bases else None
 
 
-def _why_unlikely(part: Part, everything: Collection[Part]) -> str | None:
+def _why_unlikely(part: Part, everything: Iterable[Part]) -> str | None:
     if any(name.startswith("singledispatch") for name in part.decorators):
         return "it is the fallback of a generic function"
     if part.decorators & {"group", "callback"}:
         return "it only groups commands"
-    for other in everything:
-        if (
-            part.owner
-            and other.owner
-            and other.short_name == part.short_name
-            and part.owner.short_name in _bases(other)
-        ):
-            return f"{other.owner.short_name} overrides it"
+    for owner in (other.owner for other in everything if other.short_name == part.short_name):
+        if owner and part.owner and part.owner.short_name in owner.bases:
+            return f"{owner.short_name} overrides it"
     is_hook = part.owner and part.body.start == part.heading.stop and re.search(r"\bpass\s*(#.*)?$", part.text)
     return "it has no docstring, and may be meant to do nothing" if is_hook else None
