@@ -187,7 +187,11 @@ class Excerpt:
         self.show_all(bases, signature, summary, share=0.3)
         self.show_all(self.definitions(hints - part.top.binds), summary, share=0.3)
         self.show_all(named, code, share=0.5)
-        self.show_all(self._callers(module, part), code, share=0.5)
+
+        files = [each for each in self.holding(part.binds) if each == module or part.top.name in each.text]
+        functions = [(file, each) for file in files for each in self.source(file).parts if each.is_function]
+        callers = [place for place in functions if place[1].uses & part.binds and place[1].text != part.text]
+        self.show_all(sorted(callers, key=lambda place: len(place[1].text))[:_MOST_CALLERS], code, share=0.5)
 
     def show_rest(self, module: UserModule, part: Part) -> None:
         """Fill the room with the rest of the part's file, the nearest first."""
@@ -220,11 +224,16 @@ class Excerpt:
                 pieces.append(title + _written(self.source(module), shown, marks_gaps=not last))
         return "\n\n\n".join(filter(None, pieces)) + "\n"
 
-    def code(self) -> str:
-        """Write out the lines as a reply would have them: with no marks, and with file names only if needed."""
-        has_titles = bool(self.project.modules[1:])
-        titled = ((f"# {self.project.title(module)}\n" * has_titles, module) for module in self.lines)
-        return "\n".join(f"{title}{_written(self.source(m), self.lines[m], marks_gaps=False)}\n" for title, m in titled)
+    def changes_in(self, texts: Texts) -> str:
+        """Write out the definitions in which `texts` differ, as a reply would: with file names only if needed."""
+        changed, pieces = Excerpt(self.project, texts, 0), []
+        for module in (each for each in self.project.modules if each.text_in(texts) != each.text_in(self.texts)):
+            for part in changed.source(module).changed_since(self.source(module)):
+                changed.show(module, part.heading if part.is_class else [*part.heading, *part.body], must=True)
+        for module, shown in changed.lines.items():
+            title = f"# {self.project.title(module)}\n" if self.project.modules[1:] else ""
+            pieces.append(f"{title}{_written(changed.source(module), shown, marks_gaps=False)}\n")
+        return "\n".join(pieces)
 
     def _beyond(self, share: float) -> int:
         return int(max(self.room, 0) * (1 - share))
@@ -238,12 +247,6 @@ class Excerpt:
                     :1
                 ]
         return classes[1:]
-
-    def _callers(self, module: UserModule, part: Part) -> list[Place]:
-        files = [each for each in self.holding(part.binds) if each == module or part.top.name in each.text]
-        places = [(each, other) for each in files for other in self.source(each).parts if other.is_function]
-        callers = [place for place in places if place[1].uses & part.binds and place[1].text != part.text]
-        return sorted(callers, key=lambda place: len(place[1].text))[:_MOST_CALLERS]
 
 
 def _distractions(part: Part) -> list[Part]:

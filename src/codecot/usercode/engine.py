@@ -24,7 +24,6 @@ from codecot.usercode.merge import merge_code, require_valid
 from codecot.usercode.project import Texts, UserModule
 from codecot.usercode.source import Part, Source, Target, names_in, source_of, with_conventions_of
 from codecot.usercode.testing.runner import Results, UserResult, result_of
-from codecot.usercode.testing.suite import UserTest
 
 log = logging.getLogger(__name__)
 
@@ -112,16 +111,6 @@ class Request:
         require_defined(self.project, self.texts, texts)
         return texts
 
-    def code(self, texts: Texts) -> str:
-        """Write out the definitions in which `texts` differ from the version that was shown."""
-        changed = Excerpt(self.project, texts, 0)
-        for module in self.project.modules:
-            if module.text_in(texts) != module.text_in(self.texts):
-                for part in changed.source(module).changed_since(self.excerpt.source(module)):
-                    lines = [*part.heading, *part.body] if part.is_function else part.heading if part.is_class else None
-                    changed.show(module, lines or part.lines, must=True)
-        return changed.code()
-
     def _edited(self, answer: str) -> NewTexts:
         """Apply an answer's edits. Code beside them may say the same in full, but it may not be left over."""
         merged = self._beside([block.text for block in find_blocks(without_blocks(answer)) if block.fenced])
@@ -172,10 +161,10 @@ class Request:
 class EditEnvironment(Environment):
     """Lets the pipeline draft and repair the focus of a request. A subclass runs the tests on each version."""
 
-    def __init__(self, request: Request, user_tests: Sequence[UserTest]) -> None:
+    def __init__(self, request: Request, user_tests: object = None) -> None:  # FORWARD: `user_tests` is ignored
         assert request.focus
         super().__init__(Task(str(request.focus), request.prompt, request.focus.name))
-        self.request, self.target, self.tests = request, request.focus, user_tests
+        self.request, self.target, self.tests = request, request.focus, request.rules.tests
         self.specification = request.specification
         self._versions: dict[str, Texts | Refused] = {}  # by `Code.completion`
         self._asks_left = MOST_ASKS
@@ -218,7 +207,7 @@ class EditEnvironment(Environment):
         if isinstance(version, Refused):
             source = "\n".join(code_blocks(completion))
         else:
-            source = self.request.code(version)
+            source = self.request.excerpt.changes_in(version)
             completion = source if self._version(source) == version else completion
         self._versions[completion] = version
         return Code(source or textwrap.indent(completion[-1500:], "# "), completion, "")

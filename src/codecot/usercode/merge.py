@@ -8,7 +8,7 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from codecot.parsing.answer import find_answer
@@ -24,6 +24,7 @@ from codecot.usercode.source import Part, Source, Target, is_main_guard, last_na
 
 _BUILT_IN = {*dir(builtins), "__file__"}
 _SHOWING = {"print", "pprint", "input", "exit", "pytest", "unittest", "doctest"}
+_TEST_NAME = re.compile(r"test(_|s?$)|Test")
 _ALIKE, _NEARLY_THE_SAME = 0.5, 0.75
 
 _Filed = dict[Statement, UserModule | None]  # each with the file that it is said to be of
@@ -109,7 +110,7 @@ def _require_sound(statements: list[Statement], tests: Sequence[str]) -> None:
     """Refuse a definition that is broken, unless it comes again, and a test that differs from the user's."""
     for number, statement in enumerate(statements):
         name = statement.name or "".join(re.findall(r"\A(?:#.*\n)*(\w+) *(?::.*)?=[^=]", statement.text))
-        if _is_test(name):
+        if _TEST_NAME.match(name):
             for new in (part for part in Source(statement.text).parts if part.is_function):
                 naming = (Source(test) for test in tests if new.short_name in test)
                 own = [_code(old)[-1] for test in naming for old in test.named(new.short_name)]
@@ -291,7 +292,11 @@ class _Merge:
         for module in [file] if file else list(self._texts) or [self._home]:
             source = self._now(module)
             needed = source.uses | {node.value for node in ast.walk(source.tree) if isinstance(node, ast.Constant)}
-            for name, origin, line in splice.imports_in(_without_star(statement, needed)):
+            match node := statement.node:  # `import *` could replace any of the user's names, so only needed ones come
+                case ast.ImportFrom(str(library), [ast.alias("*")]) if library in sys.stdlib_module_names:
+                    names = sorted(set(dir(sys.modules.get(library))) & needed - _BUILT_IN)
+                    node = ast.ImportFrom(library, [ast.alias(name) for name in names], 0)
+            for name, origin, line in splice.imports_in(node):
                 is_own = name in defined or origin.startswith(f"{module.short_name}:")
                 is_export = module.file.name == "__init__.py" and " ." in line
                 is_setting = origin.startswith("__future__:") and not self._fills_stub
@@ -375,10 +380,6 @@ def _is_method(part: Part) -> bool:
     return first in (["self"], ["cls"]) or "staticmethod" in part.decorators
 
 
-def _is_test(name: str) -> bool:
-    return bool(re.match(r"test(_|s?$)|Test", name))
-
-
 def _calls(statement: Statement) -> set[str]:
     calls = (node.func for node in walk_scope([_part_of(statement).node]) if isinstance(node, ast.Call))
     return {ast.unparse(function) for function in calls}
@@ -388,15 +389,8 @@ def _is_example(statement: Statement) -> bool:
     """Whether it is a test, or prints an example."""
     node = _part_of(statement).node
     if statement.name:
-        return _is_test(statement.name) or statement.name in ("main", "check") or "pytest" in statement.reads
+        return (
+            bool(_TEST_NAME.match(statement.name)) or statement.name in ("main", "check") or "pytest" in statement.reads
+        )
     kinds = (ast.Assert, ast.Return) if isinstance(node, ast.If) else (ast.Assert, ast.Return, ast.Raise)
     return is_main_guard(node) or bool(statement.reads & _SHOWING) or any(isinstance(n, kinds) for n in ast.walk(node))
-
-
-def _without_star(statement: Statement, needed: Collection[object]) -> ast.stmt | None:
-    """`import *` could replace any of the user's names, so only those that are needed are taken."""
-    match statement.node:
-        case ast.ImportFrom(str(module), [ast.alias("*")]) if module in sys.stdlib_module_names:
-            names = [name for name in dir(sys.modules.get(module)) if name in needed and name not in _BUILT_IN]
-            return ast.ImportFrom(module, [ast.alias(name) for name in names], 0)
-    return statement.node

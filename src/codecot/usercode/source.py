@@ -151,10 +151,7 @@ class Target:
         return source_of(self.module.text_in(texts or {})).named(self.name)[self.occurrence]
 
 
-@lru_cache(maxsize=256)
-def source_of(text: str) -> Source:
-    """Parse a module once. Callers share the tree, so they must not change it."""
-    return Source(text)
+source_of = lru_cache(maxsize=256)(Source)  # callers share the tree, so they must not change it
 
 
 def targets_in(modules: Sequence[UserModule], texts: Texts | None = None) -> dict[Target, Part]:
