@@ -1,10 +1,10 @@
 """A plan of steps that may depend on one another, and the module that writes one for a rewrite."""
 
-import contextlib
 import graphlib
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import dspy
@@ -205,7 +205,7 @@ class Planner(dspy.Module):
 def find_plan(text: str) -> Any:
     """The JSON of the plan in `text`, whatever fences or prose surround it, with small slips repaired."""
     try:
-        fields, written = _last_plan(text)
+        *_, (fields, written) = _plans(text)  # a model that corrects itself means the last
     except (ValueError, RecursionError):
         raise PlanError('No plan was found. It must be a JSON object with "goal" and "steps".') from None
     # A repair, or a key that stands twice, can swallow a step without a word.
@@ -214,15 +214,13 @@ def find_plan(text: str) -> Any:
     return fields
 
 
-def _last_plan(text: str) -> tuple[Any, str]:
-    """The parsed value and its text. A model that corrects itself means the last of its plans."""
-    with contextlib.suppress(ValueError):
-        whole = json.loads(text)
-        if not _PLAN_START.search(text) or _PLAN_START.match(text.lstrip()):
-            return whole, text
-    found = None
+def _plans(text: str) -> Iterator[tuple[Any, str]]:
+    """Yield the first value that looks like a plan, and each later one that has a step, with their texts."""
+    if not _PLAN_START.search(text):
+        yield json.loads(text), text
     position = 0
     while start := _PLAN_START.search(text, position):
+        is_first = not position
         try:
             fields, position = json.JSONDecoder(strict=False).raw_decode(text, start.start())
         except ValueError:
@@ -231,8 +229,5 @@ def _last_plan(text: str) -> tuple[Any, str]:
             fields = json_repair.loads(written[: max(written.rfind("}"), written.rfind("]")) + 1])
             if isinstance(fields, list) and fields and written[0] == "{":
                 fields = fields[0]  # the rest are brackets in the prose after it
-        if found is None or _ACTION_KEY.search(text, start.start(), position):
-            found = fields, text[start.start() : position]
-    if found is None:
-        raise ValueError
-    return found
+        if is_first or _ACTION_KEY.search(text, start.start(), position):
+            yield fields, text[start.start() : position]

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from codecot.parsing.answer import find_answer
 from codecot.parsing.blocks import Block, find_blocks
+from codecot.parsing.code import find_answer
 from codecot.parsing.statements import Statement, read_prompt, split_statements
 from codecot.parsing.syntax import Function, Lexer, dedent, global_names, is_stub, parse, syntax_error, walk_scope
 from codecot.usercode import splice
@@ -24,7 +24,7 @@ from codecot.usercode.source import Part, Source, Target, is_main_guard, last_na
 
 _BUILT_IN = {*dir(builtins), "__file__"}
 _SHOWING = {"print", "pprint", "input", "exit", "pytest", "unittest", "doctest"}
-_TEST_NAME = re.compile(r"test(_|s?$)|Test")
+_TEST = re.compile(r"test(_|s?$)|Test")
 _ALIKE, _NEARLY_THE_SAME = 0.5, 0.75
 
 _Filed = dict[Statement, UserModule | None]  # each with the file that it is said to be of
@@ -81,7 +81,7 @@ def _blocks(answer: str, excerpt: Excerpt) -> Iterator[tuple[Block, UserModule |
         for name, lines in pieces:
             if "".join(lines).strip():
                 module = next(iter(modules_called(name, excerpt.files, excerpt)), None) if name else None
-                yield Block("\n".join(lines), block.line, block.fenced, block.open_ended), module
+                yield replace(block, text="\n".join(lines)), module
 
 
 def _statements_in(block: Block) -> Iterator[Statement]:
@@ -110,7 +110,7 @@ def _require_sound(statements: list[Statement], tests: Sequence[str]) -> None:
     """Refuse a definition that is broken, unless it comes again, and a test that differs from the user's."""
     for number, statement in enumerate(statements):
         name = statement.name or "".join(re.findall(r"\A(?:#.*\n)*(\w+) *(?::.*)?=[^=]", statement.text))
-        if _TEST_NAME.match(name):
+        if _TEST.match(name):
             for new in (part for part in Source(statement.text).parts if part.is_function):
                 naming = (Source(test) for test in tests if new.short_name in test)
                 own = [_code(old)[-1] for test in naming for old in test.named(new.short_name)]
@@ -381,16 +381,13 @@ def _is_method(part: Part) -> bool:
 
 
 def _calls(statement: Statement) -> set[str]:
-    calls = (node.func for node in walk_scope([_part_of(statement).node]) if isinstance(node, ast.Call))
-    return {ast.unparse(function) for function in calls}
+    return {ast.unparse(node.func) for node in walk_scope([_part_of(statement).node]) if isinstance(node, ast.Call)}
 
 
 def _is_example(statement: Statement) -> bool:
     """Whether it is a test, or prints an example."""
     node = _part_of(statement).node
     if statement.name:
-        return (
-            bool(_TEST_NAME.match(statement.name)) or statement.name in ("main", "check") or "pytest" in statement.reads
-        )
+        return statement.name in ("main", "check") or "pytest" in statement.reads or bool(_TEST.match(statement.name))
     kinds = (ast.Assert, ast.Return) if isinstance(node, ast.If) else (ast.Assert, ast.Return, ast.Raise)
     return is_main_guard(node) or bool(statement.reads & _SHOWING) or any(isinstance(n, kinds) for n in ast.walk(node))
