@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import codecot
 from codecot.datasets import load_dataset
 from codecot.models.calls import asking
-from codecot.models.engine import available_cores
+from codecot.models.local import available_cores
 
 ALONE, BATCHED = "One at a time", "In batches"
 

@@ -36,7 +36,7 @@ def export(cli, scripted, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda text: text.replace("REPLY", "x" * 3_000_000).encode(), "limit of 1,000,000 characters"),
+        (lambda text: text.replace("REPLY", "x" * 3_000_000).encode(), "at most 1000000 characters"),
         (lambda text: text.replace("REPLY", r"\ud800").encode(), "line 2 is damaged"),
         (lambda text: text.replace('"options":{}', '"options":' + '{"a":' * 500 + "1" + "}" * 500).encode(), "line 2"),
         (lambda text: (text + '{"a":' * 100_000).encode(), "line 3"),

@@ -150,6 +150,12 @@ def test_a_wrong_name_lists_the_right_ones(scripted):
         codecot.connect("openai/scriptde", scripted().url).ask(request(), "draft")
 
 
+def test_the_right_names_keep_the_address_of_a_wrong_one(scripted):
+    url = scripted().url
+    with pytest.raises(InputError, match=f"it offers openai/scripted@{url}"):
+        codecot.connect(f"scriptde@{url}").ask(request(), "draft")
+
+
 def test_a_wrong_address_says_what_to_change(scripted):
     with pytest.raises(InputError, match="end in /v1"):
         codecot.connect(NAME, scripted().url.removesuffix("/v1")).ask(request(), "draft")

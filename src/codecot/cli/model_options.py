@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 if TYPE_CHECKING:
     from codecot.models.model import Model
@@ -23,48 +23,40 @@ _PRICE_HELP = (
 )
 
 
+def _option(variable: str, text: str) -> Any:
+    return option("Model", text, envvar=f"CODECOT_{variable}")
+
+
 # `connect` reads the variables of these lists, which Typer would split at every space.
 ModelNames = Annotated[list[str] | None, option("Model", _MODEL_HELP, "--model")]
-StoreFolder = Annotated[
-    Path | None, option("Model", "The reply store's folder. By default in your cache.", envvar="CODECOT_STORE")
-]
+StoreFolder = Annotated[Path | None, _option("STORE", "The reply store's folder. By default in your cache.")]
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """How a model is reached. Its name is a parameter of the command, since some take several."""
 
-    base_url: Annotated[
-        str | None, option("Model", "An OpenAI-compatible server's address.", envvar="CODECOT_BASE_URL")
-    ] = None
+    base_url: Annotated[str | None, _option("BASE_URL", "An OpenAI-compatible server's address.")] = None
     store: StoreFolder = None
-    replay: Annotated[Path | None, option("Model", "Answer only from this export.", envvar="CODECOT_REPLAY")] = None
-    budget: Annotated[
-        float | None, option("Model", "Stop after spending this many dollars.", envvar="CODECOT_BUDGET")
-    ] = None
+    replay: Annotated[Path | None, _option("REPLAY", "Answer only from this export.")] = None
+    budget: Annotated[float | None, _option("BUDGET", "Stop after spending this many dollars.")] = None
     price: Annotated[list[str] | None, option("Model", _PRICE_HELP)] = None
     revision: Annotated[list[str] | None, option("Model", _REVISION_HELP)] = None
-    temperature: Annotated[
-        float | None, option("Model", "Of further drafts and samples. By default 0.8.", envvar="CODECOT_TEMPERATURE")
-    ] = None
-    max_tokens: Annotated[int | None, option("Model", "The longest reply.", envvar="CODECOT_MAX_TOKENS")] = None
+    temperature: Annotated[float | None, _option("TEMPERATURE", "Of further drafts and samples. By default 0.8.")] = (
+        None
+    )
+    max_tokens: Annotated[int | None, _option("MAX_TOKENS", "The longest reply.")] = None
     no_thinking: Annotated[bool, option("Model", "Ask a model not to think before it answers.", "--no-thinking")] = (
         False
     )
     reasoning_effort: Annotated[
-        str | None,
-        option("Model", "none, minimal, low, medium, high, xhigh or max.", envvar="CODECOT_REASONING_EFFORT"),
+        str | None, _option("REASONING_EFFORT", "none, minimal, low, medium, high, xhigh or max.")
     ] = None
     request_timeout: Annotated[
-        float | None,
-        option("Model", "Seconds that one request may take in all. By default 600.", envvar="CODECOT_REQUEST_TIMEOUT"),
+        float | None, _option("REQUEST_TIMEOUT", "Seconds that one request may take in all. By default 600.")
     ] = None
-    strong_model: Annotated[
-        str | None, option("Model", "A second, dearer model, for --escalate.", envvar="CODECOT_STRONG_MODEL")
-    ] = None
-    strong_price: Annotated[
-        str | None, option("Model", "As --price, for the strong model.", envvar="CODECOT_STRONG_PRICE")
-    ] = None
+    strong_model: Annotated[str | None, _option("STRONG_MODEL", "A second, dearer model, for --escalate.")] = None
+    strong_price: Annotated[str | None, _option("STRONG_PRICE", "As --price, for the strong model.")] = None
 
     def connect(self, names: list[str] | None, *, dry_run: bool = False, keep_replies: bool = True) -> "Model":
         from codecot.models.connect import connect

@@ -89,8 +89,8 @@ def describe(cost: Cost) -> str:
 class Budget:
     """What one command may spend and has spent. It is kept in the store, where the command's other processes see it."""
 
-    def __init__(self, store: ReplyStore, dollars: float | None = None) -> None:
-        self.store, self.dollars = store, dollars
+    def __init__(self, store: ReplyStore, dollars: float | None) -> None:
+        self.store, self.dollars = store, math.inf if dollars is None else dollars
         self.job = secrets.token_hex(8)
 
     def spent(self, price: Price | None) -> Cost:
@@ -108,62 +108,52 @@ class Budget:
             costs.append(Cost(**cost))
         return Cost.total(costs) if is_paid else priced(Cost.total(costs), price)
 
-    def charge(self, row: str, cost: Cost) -> None:
-        with self.store.database() as database, database:
-            database.execute(_CHARGE, {"job": self.job, "row": row, **cost.model_dump()})
-
     def has_room_for(self, dollars: float) -> bool:
         """Tells whether so much more would stay within the budget, whatever the requests in flight cost."""
-        if self.dollars is None:
-            return True
         spent, in_flight = self._spent_and_reserved()
         return spent + sum(in_flight) + dollars <= self.dollars
 
-    @contextlib.contextmanager
-    def reserve(self, row: str, dollars: float) -> Iterator[None]:
+    def reserve(self, row: str, dollars: float) -> int | None:
         """Holds back the most that a request may cost, so that only the last request can pass the budget."""
-        if self.dollars is None:
-            yield
-            return
-        while (reservation := self._try_to_reserve(row, dollars, self.dollars)) is None:
+        while True:
+            with self.store.database() as database, database:
+                database.execute("BEGIN IMMEDIATE")
+                spent, in_flight = self._spent_and_reserved()
+                if spent + sum(in_flight) < self.dollars:
+                    # Some servers bill more than the token limit allows. So a model's first request holds back the
+                    # whole budget, and later ones at least as much as the dearest so far.
+                    query = "SELECT dearest FROM charges WHERE job = ? AND model = ?"
+                    (dearest,) = database.execute(query, (self.job, row)).fetchone() or (self.dollars,)
+                    values = (self.job, os.getpid(), max(dollars, dearest))
+                    return database.execute("INSERT INTO reservations VALUES (NULL, ?, ?, ?)", values).lastrowid
+            if not in_flight:  # until then the sum is not the true one
+                assumed = self.spent(None).assumed_dollars
+                part = f", of which ${assumed:.4f} is assumed for lost answers" if assumed else ""
+                raise BudgetSpent(
+                    f"The budget of ${self.dollars:g} is spent (${spent:.4f}{part}). "
+                    "Run the same command again to spend as much more; the replies so far are kept."
+                )
             time.sleep(_POLL_SECONDS)
-        try:
-            yield
-        finally:
-            self.store.write("DELETE FROM reservations WHERE id = ?", reservation)
-
-    def _try_to_reserve(self, row: str, dollars: float, budget: float) -> int | None:
-        with self.store.database() as database, database:
-            database.execute("BEGIN IMMEDIATE")
-            spent, in_flight = self._spent_and_reserved()
-            if spent + sum(in_flight) < budget:
-                # Some servers bill more than the token limit allows. So a model's first request holds back the whole
-                # budget, and later ones at least as much as the dearest so far.
-                query = "SELECT dearest FROM charges WHERE job = ? AND model = ?"
-                (dearest,) = database.execute(query, (self.job, row)).fetchone() or (budget,)
-                values = (self.job, os.getpid(), max(dollars, dearest))
-                return database.execute("INSERT INTO reservations VALUES (NULL, ?, ?, ?)", values).lastrowid
-        if in_flight:  # the sum is not yet the true one
-            return None
-        assumed = self.spent(None).assumed_dollars
-        part = f", of which ${assumed:.4f} is assumed for lost answers" if assumed else ""
-        raise BudgetSpent(
-            f"The budget of ${budget:g} is spent (${spent:.4f}{part}). "
-            "Run the same command again to spend as much more; the replies so far are kept."
-        )
 
     def _spent_and_reserved(self) -> tuple[float, list[float]]:
         spent = sum(row[0] or 0 for row in self.store.select("SELECT dollars FROM charges WHERE job = ?", self.job))
         held = self.store.select("SELECT process, dollars FROM reservations WHERE job = ?", self.job)
-        alive = set(filter(_is_alive, {process for process, _ in held}))
+        alive = set(filter(is_alive, {process for process, _ in held}))
         return spent, [dollars for process, dollars in held if process in alive]
 
 
-def _is_alive(process: int) -> bool:
+def is_alive(process: int) -> bool:
     try:
         return process == os.getpid() or psutil.Process(process).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def require_price(name: str, price: Price | None, example: str) -> None:
+    """Refuses to keep a budget for a paid model that has no price."""
+    if not (price or name.startswith("local:")):
+        advice = f"Give dollars for a million tokens in and out, such as {example}."
+        raise InputError(f"--budget needs a price, and none is known for {name}. {advice}")
 
 
 def batch_size(provider: Provider, price: Price | None, request: Request, is_stored: Callable[[int], bool]) -> int:
@@ -205,24 +195,25 @@ def send_within(
 
     `note` keeps requests of another size on a row of their own. `before_sending` follows any wait, and may raise.
     """
-    if not (price or provider.name.startswith("local:")) and any(each.dollars is not None for each in budgets):
-        raise InputError(
-            f"--budget needs a price, and none is known for {provider.name}. "
-            'Make that model with codecot.connect(..., price="0.15,0.60").'
-        )
-    row = provider.name + note
+    row, limited = provider.name + note, [budget for budget in budgets if budget.dollars < math.inf]
+    if limited:
+        require_price(provider.name, price, 'codecot.connect(..., price="0.15,0.60")')
+    # No token is shorter than a byte.
+    prompt = sum(len(message.content.encode()) + _TOKENS_AROUND_A_MESSAGE for message in request.messages)
 
     def charge(row: str, cost: Cost) -> None:
         for budget in budgets:
-            budget.charge(row, priced(cost, price))
+            with budget.store.database() as database, database:
+                database.execute(_CHARGE, {"job": budget.job, "row": row, **priced(cost, price).model_dump()})
 
     def send(limit: int, count: int) -> Completion:
-        most = priced(_most(provider, request, limit, count), price)
-        if count > 1 and not all(budget.has_room_for(most.dollars or 0) for budget in budgets):
+        most = Cost(requests=1, prompt_tokens=prompt, completion_tokens=provider.most_written(request, limit) * count)
+        dollars = priced(most, price).dollars or 0
+        if count > 1 and not all(budget.has_room_for(dollars) for budget in limited):
             return send(limit, 1)
-        with contextlib.ExitStack() as reservations:
-            for budget in budgets if price and any(price) else ():
-                reservations.enter_context(budget.reserve(row, most.dollars or 0))
+        with contextlib.ExitStack() as held:
+            for budget in limited if price and any(price) else ():
+                held.callback(budget.store.write, "DELETE FROM reservations WHERE id = ?", budget.reserve(row, dollars))
             provider.check()
             before_sending()
             try:
@@ -258,9 +249,3 @@ def send_within(
 
     # Without a budget it is a plain `dspy.LM`, which tries again by itself.
     return with_retries(attempt) if budgets else attempt()
-
-
-def _most(provider: Provider, request: Request, limit: int, replies: int) -> Cost:
-    """Returns the most that a request can be billed. No token is shorter than a byte."""
-    prompt = sum(len(message.content.encode()) + _TOKENS_AROUND_A_MESSAGE for message in request.messages)
-    return Cost(requests=1, prompt_tokens=prompt, completion_tokens=provider.most_written(request, limit) * replies)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -11,7 +12,7 @@ from dspy.utils.exceptions import AdapterParseError
 
 from codecot.exchange import Exchange
 from codecot.models.connect import model_for
-from codecot.models.model import CallContext, Model, current_asking, current_failures
+from codecot.models.model import CallContext, Model, current_asking
 
 
 @contextlib.contextmanager
@@ -41,15 +42,9 @@ def asking(
     """
     outer, lm = current_asking(), model or dspy.settings.lm
     exchanges: list[Exchange] = []
-    block = CallContext(
-        model=outer.model or (lm if isinstance(lm, Model) else None),
-        purpose=purpose,
-        sample=sample,
-        temperature=temperature,
-        upcoming=tuple(upcoming),
-        max_tokens=max_tokens,
-        records=(*outer.records, exchanges),
-    )
+    first = outer.model or (lm if isinstance(lm, Model) else None)
+    records = (*outer.records, exchanges)
+    block = CallContext(first, purpose, sample, temperature, tuple(upcoming), max_tokens, records, outer.failures)
     with dspy.context(lm=lm, adapter=_recording(dspy.settings.adapter), codecot_asking=block):
         yield exchanges
 
@@ -60,9 +55,9 @@ def noting_failures() -> Iterator[dict[str, Exception]]:
 
     A request that stayed unanswered is listed by its key, and a reply that the adapter could not read as "reply".
     """
-    failures: dict[str, Exception] = {}
-    with dspy.context(codecot_failures=failures):
-        yield failures
+    block = replace(current_asking(), failures={})
+    with dspy.context(codecot_asking=block):
+        yield block.failures
 
 
 class _Recording:
@@ -72,7 +67,7 @@ class _Recording:
         try:
             return super().__call__(model_for(lm), *args, **kwargs)  # type: ignore[misc]
         except AdapterParseError as error:
-            current_failures()["reply"] = error
+            current_asking().failures["reply"] = error
             raise
 
     async def acall(self, lm: dspy.BaseLM, *args: Any, **kwargs: Any) -> Any:

@@ -18,7 +18,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from codecot.errors import InputError
 from codecot.exchange import Record
 from codecot.models import quirks
-from codecot.models.budget import Budget, Price, listed_price
+from codecot.models.budget import Budget, Price, listed_price, require_price
 from codecot.models.hosted import Hosted
 from codecot.models.model import Connection, Endpoint, Model
 from codecot.models.provider import Provider, Traits
@@ -147,11 +147,8 @@ def _connect(
         price = listed_price(source.name) if choice.price == _LISTED else Price.parse(choice.price, f"{flag}price")
         if not provider:
             return Endpoint(source, store=export, price=price)
-        if settings.budget is not None and not (price or source.is_local):
-            raise InputError(
-                f"--budget needs a price, and none is known for {source.name}. "
-                f"Give dollars for a million tokens in and out, such as {flag}price 0.15,0.60."
-            )
+        if settings.budget is not None:
+            require_price(source.name, price, f"{flag}price 0.15,0.60")
         provider.chosen = settings.model_dump(include={"max_tokens", "temperature"})
         provider.seconds = settings.request_timeout or (_LOCAL_SECONDS if source.is_local else provider.seconds)
         if keeps and not source.is_local:  # a local model's identity is its weights
@@ -183,7 +180,7 @@ def model_for(lm: dspy.BaseLM) -> Model:
     """Returns `lm` as a `Model`. A plain `dspy.LM` keeps its own settings, cache, retries and callbacks."""
     if isinstance(lm, Model):
         return lm
-    name, settings, provider = str(lm.model), generation_options(lm), Hosted(lm)
+    name, settings, provider = str(lm.model), generation_options(lm), Hosted(str(lm.model), lm)
     limit = settings.pop("max_tokens", None) or settings.pop("max_completion_tokens", None)
     provider.chosen = {"max_tokens": limit}
     settings.pop("temperature", None)
@@ -206,10 +203,17 @@ def _reach(name: str | None, base_url: str | None) -> tuple[Source, Provider]:
     """Finds who answers to `name`, and through what. `base_url` serves a name that has no address of its own."""
     if name is None and base_url:
         raise InputError("--base-url needs --model (CODECOT_MODEL) too: the name that the server knows the model by.")
-    if name is None or name == "local" or name.startswith("local:"):
+    if name is None or name.partition(":")[0] == "local":
+        from codecot.models.local import LocalServer, resolve_local
+
         if base_url:
             log.warning("The local model has a server of its own, so --base-url is not used for it.")
-        return _local(name or "local")
+        weights = resolve_local(name or "local")
+        source = Source(name=weights.name, identity=weights.identity, sampling=_LOCAL_SAMPLING)
+        if engine_url := _variable("ENGINE_URL"):
+            _check_address(engine_url, "CODECOT_ENGINE_URL")
+            return source, Server(weights.name, "local", engine_url, *_key("CODECOT_API_KEY"))
+        return source, LocalServer(weights)
 
     name, own_address = split_address(name)
     prefix, slash, rest = name.partition("/")
@@ -231,21 +235,8 @@ def _reach(name: str | None, base_url: str | None) -> tuple[Source, Provider]:
 
 def _source(name: str, address: str | None = None) -> Source:
     identity = f"{name} at {public_address(address)}" if address else name
-    return Source(
-        name=name, identity=identity, sampling=_LONG_SAMPLING if quirks.LONG_REPLIES.search(name) else Sampling()
-    )
-
-
-def _local(name: str) -> tuple[Source, Provider]:
-    from codecot.models.engine import LocalServer
-    from codecot.models.weights import resolve_local
-
-    weights = resolve_local(name)
-    source = Source(name=weights.name, identity=weights.identity, sampling=_LOCAL_SAMPLING)
-    if engine_url := _variable("ENGINE_URL"):
-        _check_address(engine_url, "CODECOT_ENGINE_URL")
-        return source, Server(weights.name, "local", engine_url, *_key("CODECOT_API_KEY"))
-    return source, LocalServer(weights)
+    sampling = _LONG_SAMPLING if quirks.LONG_REPLIES.search(name) else Sampling()
+    return Source(name=name, identity=identity, sampling=sampling)
 
 
 def _provider(name: str, address: str | None) -> Provider:
@@ -260,24 +251,20 @@ def _provider(name: str, address: str | None) -> Provider:
         return Server(name, served_name, address, *key)
     if served_name and prefix == "azure":
         return _azure(name, served_name, address or os.environ.get("AZURE_OPENAI_ENDPOINT"))
-    if "/" not in name.removeprefix("openai/") and (facts.get("litellm_provider"), facts.get("mode")) == (
-        "openai",
-        "chat",
-    ):
+    is_openais_chat = facts.get("litellm_provider") == "openai" and facts.get("mode") == "chat"
+    if is_openais_chat and "/" not in name.removeprefix("openai/"):
         return Server(name, served_name or name, OPENAI_ADDRESS, *_key("OPENAI_API_KEY"), kind="openai")
-    return Hosted.named(name)
+    return Hosted(name)
 
 
 def _azure(name: str, deployment: str, address: str | None) -> Provider:
     key, variable = _key("AZURE_API_KEY", "AZURE_OPENAI_API_KEY")
     if not (key and address):  # DSPy knows Azure's other ways to sign in
         model_type = "responses" if "chat completions" in quirks.listed_refusals(name) else "chat"
-        return Hosted.named(name, model_type=model_type, **({"api_key": key} if key else {}))
+        return Hosted(name, None, model_type=model_type, **({"api_key": key} if key else {}))
     _check_address(address, "AZURE_API_BASE")
-    root, version = (
-        re.sub(r"(/openai(/.*)?|/)$", "", public_address(address)),
-        os.environ.get("AZURE_API_VERSION", "").strip(),
-    )
+    root = re.sub(r"/openai(/.*)?$", "", public_address(address))
+    version = os.environ.get("AZURE_API_VERSION", "").strip()
     dated = f"deployments/{quote(deployment)}?api-version={quote(version)}"
     return Server(name, deployment, f"{root}/openai/{dated if version[:1].isdigit() else 'v1'}", key, variable, "azure")
 
@@ -285,9 +272,8 @@ def _azure(name: str, deployment: str, address: str | None) -> Provider:
 def _address_variable(name: str) -> str | None:
     """Reads the variable that sends a provider's requests elsewhere, where another model answers."""
     provider = name.partition("/")[0].upper()
-    prefixes = dict.fromkeys([provider, provider.replace("OLLAMA_CHAT", "OLLAMA")])
-    addresses = (os.environ.get(f"{prefix}_{ending}") for prefix in prefixes for ending in ("API_BASE", "BASE_URL"))
-    return next(filter(None, addresses), None)
+    address = os.environ.get(f"{provider}_API_BASE") or os.environ.get(f"{provider}_BASE_URL")
+    return address or (_address_variable("ollama") if provider == "OLLAMA_CHAT" else None)
 
 
 def _key(*variables: str) -> tuple[str, str]:
@@ -312,12 +298,10 @@ def _check_address(base_url: str, setting: str) -> None:
 def _choices(model: _Several, price: _Several, revision: _Several) -> list[_Choice]:
     """Pairs each model with the price and the revision in its position."""
     text = _variable("MODELS") or ""
-    listed = [
-        name.strip() for name in re.findall(r"[^,;\n]+" if re.search("[,;]", text) else r"\S+", text) if name.strip()
-    ]
-    names: list[str | None] = (
-        [model] if model and isinstance(model, str) else [*(model or listed)] or [_variable("MODEL")]
-    )
+    listed = [name.strip() for name in (re.split("[,;\n]", text) if re.search("[,;]", text) else text.split())]
+    listed = list(filter(None, listed))
+    names: list[str | None] = [model] if model and isinstance(model, str) else [*(model or listed)]
+    names = names or [_variable("MODEL")]
     prices = _one_each(price or _variable("PRICE") or _LISTED, len(names), "--price")
     if len(names) > 1 and price and (isinstance(price, str) or len(price) == 1):
         log.info("The one price, %s, serves all %d models.", prices[0], len(names))

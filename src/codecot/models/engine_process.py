@@ -16,7 +16,6 @@ from typing import Any
 import psutil
 import xllamacpp
 
-_WARNINGS_ONLY = 2
 _CONTEXT_TOKENS = 8192  # for all slots together; it takes 1.6 GB with SmolLM2-1.7B
 
 
@@ -48,7 +47,7 @@ def _parameters(settings: dict[str, Any]) -> Any:
     parameters = xllamacpp.CommonParams()
     parameters.model.path = settings["path"]
     parameters.model_alias = {"local"}  # or replies would carry the path
-    parameters.verbosity = _WARNINGS_ONLY
+    parameters.verbosity = 2  # warnings only
 
     parameters.hostnames = ["127.0.0.1"]
     parameters.port = 0
@@ -68,11 +67,6 @@ def _parameters(settings: dict[str, Any]) -> Any:
     parameters.sampling.penalty_repeat = 1.0
     parameters.sampling.user_sampling_config = sum(xllamacpp.common_params_sampling_config)  # over a GGUF's own
 
-    _tune(parameters, settings)
-    return parameters
-
-
-def _tune(parameters: Any, settings: dict[str, Any]) -> None:
     if settings["threads"]:
         parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
     parameters.n_parallel = settings["slots"]
@@ -94,6 +88,7 @@ def _tune(parameters: Any, settings: dict[str, Any]) -> None:
         parameters.speculative.ngram_simple.size_n = parameters.speculative.ngram_simple.size_m = 3
     else:  # on a CPU, flash attention reads a little faster and writes slower
         parameters.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    return parameters
 
 
 def _context_tokens(path: str) -> int:

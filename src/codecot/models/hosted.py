@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
+from typing import Any
 
 import dspy
 from dspy import lm15
@@ -21,38 +21,29 @@ from dspy.utils import exceptions
 
 from codecot.exchange import Message
 from codecot.models import quirks
-from codecot.models.provider import Provider, is_broken_off, read_body, redact
+from codecot.models.provider import Provider, is_broken_off, redact
 from codecot.models.quirks import Json
 from codecot.models.request import ContextOverflow, ModelError, ModelSettingError, Request, RequestFailed, Unavailable
 
-if TYPE_CHECKING:  # this one package of DSPy has type information, and would make mypy miss all the rest
-    transports: Any
-else:
-    from dspy._vendor.lm15 import transports
-
 _NAME_HINT = "A model is `local`, PROVIDER/NAME such as openai/gpt-4o-mini, NAME@URL, or any name with --base-url."
 _BARE_NAMES = {"claude": "anthropic", "gemini": "gemini", "grok": "xai"}
+_transports = quirks.lm15_part("transports")
+_answer = ContextVar("answer", default=(0, b""))  # the HTTP status and body. Each try has a context of its own.
 
 
 class Hosted(Provider):
-    """The provider behind `lm`. A user's own is called as it is, with its cache, retries and callbacks."""
+    """The provider of a DSPy name, or that behind a user's `lm`, which keeps its cache, retries and callbacks."""
 
-    def __init__(self, lm: dspy.BaseLM, *, is_ours: bool = False) -> None:
-        prefix, slash, _ = str(lm.model).partition("/")
-        kind = prefix if slash else _BARE_NAMES.get(prefix.partition("-")[0], "openai")
-        super().__init__(str(lm.model), kind)
-        self._key_variable = f"{kind.upper()}_API_KEY"
-        self._original, self._is_ours = lm, is_ours
-        self._lms = {os.getpid(): lm}
-        self._engines: dict[int, LM15Engine] = {}
-
-    @classmethod
-    def named(cls, name: str, **settings: Any) -> "Hosted":
+    def __init__(self, name: str, lm: dspy.BaseLM | None = None, **settings: Any) -> None:
+        prefix, slash, _ = name.partition("/")
+        super().__init__(name, prefix if slash else _BARE_NAMES.get(prefix.partition("-")[0], "openai"))
         try:
             # The reply store is the cache, and `with_retries` the retry loop.
-            return cls(dspy.LM(name, cache=False, num_retries=0, **settings), is_ours=True)
+            self._original = lm or dspy.LM(name, cache=False, num_retries=0, **settings)
         except ValueError as error:
             raise ModelSettingError(f"--model cannot be {name!r}: {error}. {_NAME_HINT}") from None
+        self._is_ours, self._lms = lm is None, {os.getpid(): self._original}
+        self._engines: dict[int, LM15Engine] = {}
 
     def most_written(self, request: Request, limit: int) -> int:
         effort = (self._original.kwargs | request.options).get("reasoning_effort")
@@ -68,22 +59,21 @@ class Hosted(Provider):
         sample = options.pop("seed", None)
         options.pop("use_responses", None)  # DSPy chooses that by itself
         options.setdefault("temperature", None)  # which takes away that of the user's `dspy.LM`
-        answer = _Answer(self.who, time.monotonic() + self.seconds)
-        _answer.set(answer)
         try:
             if "response_format" in options and not lm.supports_response_schema:
                 del options["response_format"]
             request = build_request(lm, prompt, options)
             if self._is_ours:
-                return _as_completion(self._complete(lm, request), answer.fields())
+                return _as_completion(self._complete(lm, request))
             completion = _as_completion(lm(request, rollout_id=sample or None))
             if lm.cache and is_broken_off(completion):  # DSPy's cache would give the same failure for ever
                 return _as_completion(lm(request, cache=False))
             return completion
         except exceptions.LMError as error:
-            if not answer.failure and (unread := _read_directly(answer.fields())):
+            status, content = _answer.get()
+            if status < 400 and (unread := quirks.as_completion(quirks.json_object(content))):
                 return unread
-            raise answer.failure or self._explain(error, answer) from None
+            raise self._explain(error) from None
 
     def _complete(self, lm: dspy.BaseLM, request: lm15.Request) -> lm15.Response:
         """Asks without DSPy's callbacks, usage and history, which the `Model` has already told."""
@@ -102,7 +92,7 @@ class Hosted(Provider):
                 config = lm15.RouterConfig(
                     api_keys={name: key} if key else None,
                     base_urls={name: address} if address else None,
-                    transport=_KeepingTransport(read_timeout=self.seconds, max_connections=1000),
+                    transport=_KeepingTransport(self),
                     providers=tuple(binding.definition for binding in lm15.registered_providers()),
                 )
                 self._engines[os.getpid()] = LM15Engine(config, model_type=lm.model_type)
@@ -114,27 +104,29 @@ class Hosted(Provider):
                     raise lm15.UnsupportedFeatureError(f"{setting}: {change.reason}")
             return engine.complete(request)
 
-    def _explain(self, error: exceptions.LMError, answer: "_Answer") -> ModelError:
-        said = answer.content.decode(errors="replace") if answer.status >= 400 else str(error.message)
-        for key in (os.environ.get(self._key_variable, ""), self._original.kwargs.get("api_key") or ""):
-            said = redact(said, str(key).strip())
-        status = answer.status if answer.status >= 400 else error.status
-        if isinstance(error, exceptions.LMBillingError) and not answer.status:
+    def _explain(self, error: exceptions.LMError) -> ModelError:
+        if isinstance(error.__cause__, ModelError):  # the answer was too long or too slow
+            return error.__cause__
+        (answered, content), variable = _answer.get(), f"{self.kind.upper()}_API_KEY"
+        said, status = str(error.message), error.status
+        if answered >= 400:
+            said, status = content.decode(errors="replace"), answered
+        elif isinstance(error, exceptions.LMBillingError) and not answered:
             status = 402
         elif isinstance(error, exceptions.LMUnsupportedFeatureError | exceptions.LMInvalidRequestError):
             status = status or 400
+        for key in (os.environ.get(variable, ""), self._original.kwargs.get("api_key") or ""):
+            said = redact(said, str(key).strip())
         brief = " ".join(said.split())[:300]
         if isinstance(error, exceptions.ContextWindowExceededError) and status != 429:
             return ContextOverflow(f"Context overflow: the request is too long for {self.who} ({brief}).")
         if isinstance(error, exceptions.LMConfigurationError) or "LLM Provider NOT provided" in said:
             return ModelSettingError(f"Cannot use {self.who}: {brief} {_NAME_HINT}")
         if status and status >= 400:
-            failure = quirks.refusal(
-                status, said, who=self.who, key_variable=self._key_variable, retry_after=error.retry_after
-            )
-            failure.is_lost |= isinstance(error, exceptions.LMTimeoutError) and not answer.status
+            failure = quirks.refusal(status, said, self.who, variable, error.retry_after)
+            failure.is_lost |= isinstance(error, exceptions.LMTimeoutError) and not answered
             return failure
-        if answer.status or exceptions.is_retryable_lm_error(error):
+        if answered or exceptions.is_retryable_lm_error(error):
             return Unavailable(f"{self.who} is unavailable ({brief}).", is_lost=_was_sent(error))
         return RequestFailed(f"A request to {self.who} failed ({brief}).")
 
@@ -156,73 +148,38 @@ def _was_sent(error: BaseException | None) -> bool:
     return error is None
 
 
-@dataclass
-class _Answer:
-    """The HTTP answer to the request of this thread."""
-
-    who: str
-    deadline: float
-    status: int = 0
-    content: bytes = b""
-    failure: ModelError | None = None
-
-    def fields(self) -> Json:
-        return quirks.json_object(self.content) if self.status < 400 else {}
-
-
-_answer: ContextVar[_Answer] = ContextVar("answer")
-
-
-class _KeepingTransport(transports.StdlibTransport):
+class _KeepingTransport(_transports.StdlibTransport):  # type: ignore[name-defined]
     """Keeps the answer as it came. DSPy drops parts that we need, such as Gemini's wait and unknown finish reasons."""
+
+    def __init__(self, hosted: Hosted) -> None:
+        super().__init__(read_timeout=hosted.seconds, max_connections=1000)
+        self._hosted = hosted
 
     @contextlib.contextmanager
     def stream(self, request: Any) -> Iterator[Any]:
-        answer = _answer.get()
+        deadline = time.monotonic() + self._hosted.seconds
         with super().stream(request) as response:
-            try:
-                answer.content, answer.status = read_body(response, answer.deadline, answer.who), response.status
-            except ModelError as failure:
-                answer.failure = failure
-                raise
+            content = self._hosted.read_body(response, deadline)
+        _answer.set((response.status, content))
         head = {name: getattr(response, name) for name in ("status", "reason", "headers", "http_version")}
-        yield transports.TransportResponse(**head, chunks=iter([answer.content]), release=lambda is_read: None)
+        yield _transports.TransportResponse(**head, chunks=iter([content]), release=lambda is_read: None)
 
 
-def _read_directly(fields: Json) -> Json | None:
-    """Returns the chat completion for an answer whose ending DSPy would misread, or None."""
-    if "choices" in fields:
-        return fields
-    with contextlib.suppress(LookupError, TypeError, AttributeError):
-        if fields.keys() & {"candidates", "promptFeedback"}:
-            return quirks.from_gemini(fields)
-    return None
-
-
-def _as_completion(response: lm15.Response, fields: Json | None = None) -> Json:
-    fields = fields or response.provider_data or {}
-    if completion := _read_directly(fields):
+def _as_completion(response: lm15.Response) -> Json:
+    fields = quirks.json_object(_answer.get()[1]) or response.provider_data or {}
+    if completion := quirks.as_completion(fields):
         return completion
-    usage, ending = response.usage, response.finish_reason
-    thinks = any(isinstance(part, lm15.ThinkingPart) for part in response.message.parts)
+    text, ending, parts = response_text(response), response.finish_reason, set(map(type, response.message.parts))
     if fields.get("status") in ("failed", "cancelled"):
         ending = "error"
-    elif any(isinstance(part, lm15.RefusalPart) for part in response.message.parts):
+    elif lm15.RefusalPart in parts:
         ending = "content_filter"
-    text = response_text(response)
-    # DSPy reads a missing reason as "stop".
-    is_blank = ending == "stop" and not text and not (fields.get("stop_reason") or fields.get("status"))
-    raw = fields.get("usage") or {}
+    elif ending == "stop" and not (text or fields.get("stop_reason") or fields.get("status")):
+        ending = None  # DSPy reads a missing reason as "stop"
+    usage, raw = asdict(response.usage), fields.get("usage") or {}
     # DSPy has no count where an Anthropic-style server leaves out one of those of its cache.
-    parts = (raw.get(f"{part}input_tokens") for part in ("", "cache_read_", "cache_creation_"))
-    return {
-        "model": fields.get("model"),
-        "choices": [{"message": {"content": text}, "finish_reason": None if is_blank else ending}],
-        "usage": {
-            "prompt_tokens": usage.input_tokens or sum(map(quirks.token_count, parts)),
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.total_tokens,
-            "prompt_tokens_details": {"cached_tokens": usage.cache_read_tokens},
-            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or int(thinks)},
-        },
-    }
+    inputs = (raw.get(f"{part}input_tokens") for part in ("", "cache_read_", "cache_creation_"))
+    usage["input_tokens"] = usage["input_tokens"] or sum(map(quirks.token_count, inputs))
+    usage["reasoning_tokens"] = usage["reasoning_tokens"] or int(lm15.ThinkingPart in parts)
+    choice = {"message": {"content": text}, "finish_reason": ending}
+    return {"model": fields.get("model"), "choices": [choice], "usage": usage}

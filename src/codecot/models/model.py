@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import functools
 import pickle
 import threading
@@ -22,16 +21,8 @@ from codecot.errors import InputError
 from codecot.exchange import Cost, Exchange, Message
 from codecot.models.budget import Budget, Price, batch_size, priced, send_within
 from codecot.models.provider import Provider
-from codecot.models.request import (
-    PLAIN_OPTIONS,
-    Cancelled,
-    MissingReply,
-    Reply,
-    Request,
-    Sampling,
-    Source,
-    split_address,
-)
+from codecot.models.quirks import PLAIN_OPTIONS
+from codecot.models.request import Cancelled, MissingReply, Reply, Request, Sampling, Source, split_address
 from codecot.models.revisions import RevisionWatch, require_one_version
 from codecot.models.store import Replay, ReplyStore, read_export
 
@@ -69,7 +60,7 @@ class Connection:
 
 @dataclass(frozen=True)
 class CallContext:
-    """What `calls.asking` has set. `model` is the outermost block's, and `records` has a list for each block."""
+    """What the blocks of calls.py have set. `model` is the outermost's, and `records` has a list for each."""
 
     model: "Model | None" = None
     purpose: str = "other"
@@ -78,15 +69,11 @@ class CallContext:
     upcoming: tuple[int, ...] = ()
     max_tokens: int | None = None
     records: tuple[list[Exchange], ...] = ()
+    failures: dict[str, Exception] = field(default_factory=dict)
 
 
 def current_asking() -> CallContext:
     return dspy.settings.get("codecot_asking") or CallContext()
-
-
-def current_failures() -> dict[str, Exception]:
-    """Returns what `calls.noting_failures` yields. Outside such a block, nothing that is written here is kept."""
-    return dspy.settings.get("codecot_failures", {})  # type: ignore[no-any-return]
 
 
 class Model(dspy.BaseLM):
@@ -169,10 +156,9 @@ class Model(dspy.BaseLM):
 
     def continue_from(self, exchanges: Iterable[Exchange]) -> None:
         """Takes note of a result's earlier exchanges, so that no other version of their models is added to it."""
-        for name, version in {(each.model, each.model_version) for each in exchanges}:
-            for endpoint in self._endpoints():
-                if endpoint.source.name == name:
-                    endpoint.versions.add(version)
+        versions = {(each.model, each.model_version) for each in exchanges}
+        for endpoint in self._endpoints():
+            endpoint.versions.update(version for name, version in versions if name == endpoint.source.name)
 
     def reconnected(self) -> "Model":
         """Connects again on the same budget. After `ModelChanged`, this takes the weights that answer now."""
@@ -206,9 +192,7 @@ class Model(dspy.BaseLM):
         if len(matches) == 1:
             return self._peer(matches[0])
         if matches:
-            raise InputError(
-                f"{name} may mean {' or '.join(each.source.name for each in matches)}. Write one of these."
-            )
+            raise InputError(f"{name} may mean {' or '.join(each.source.name for each in matches)}. Write one.")
         raise InputError(
             f"The recipe needs the model {name}, and has only {', '.join(each.label for each in self.peers)}. "
             f"Add --model {name} (or {name}@URL), or list it in CODECOT_MODELS or codecot.connect([...])."
@@ -272,9 +256,11 @@ class Model(dspy.BaseLM):
         )
 
     def _view(self, **changes: Any) -> Self:
-        view = copy.copy(self)
-        view.__dict__.update(changes)
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, **changes)
         return view
+
+    __copy__ = _view
 
     # A request's way
 
@@ -284,7 +270,7 @@ class Model(dspy.BaseLM):
         ask = functools.partial(self._exchange, key, request, purpose)
         for hook in self._hooks:
             ask = functools.partial(hook, key, ask)
-        failures = current_failures()
+        failures = current_asking().failures
         try:
             exchange = ask()
         except Exception as error:
@@ -320,7 +306,7 @@ class Model(dspy.BaseLM):
             if isinstance(store, ReplyStore) and not self._is_offline:
                 require_one_version(self.source, versions, reply.model_version)
                 if self._is_public and not reply.is_public:
-                    store.mark_public(key, reply)
+                    store.mark_public(key)
             return reply
         if self._guess:
             return self._guess(self, request)
@@ -413,11 +399,6 @@ class Model(dspy.BaseLM):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # optimizers copy programs, and the copies must share one store and one budget
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the settings, and no key or connection."""
         job = self._budgets[0].job if self._budgets else None
@@ -427,9 +408,8 @@ class Model(dspy.BaseLM):
         self.kwargs = state.get("kwargs", self.kwargs)
         if self._budgets and state.get("job"):
             self._budgets[0].job = state["job"]
-        self._endpoint = next(
-            (each for each in self._endpoints() if each.source == state.get("source")), self._endpoint
-        )
+        same = (each for each in self._endpoints() if each.source == state.get("source"))
+        self._endpoint = next(same, self._endpoint)
         self.model = self.name
 
 

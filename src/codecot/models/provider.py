@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import sleep
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from codecot.exchange import Cost
 from codecot.models import quirks
@@ -52,8 +52,7 @@ _ONLY_THOUGHTS = (
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Completion:
+class Completion(NamedTuple):
     """One answer of a server.
 
     Attributes:
@@ -91,10 +90,9 @@ class Provider:
     seconds = 600.0
 
     def __init__(self, name: str, kind: str) -> None:
-        self.name = self.who = name
+        self.name, self.who, self.kind = name, name, kind
         self.chosen: Json = {}
         self.traits = Traits()
-        self._switches = quirks.thinking_switches(kind, name)
 
     def post(self, body: Json) -> Json:
         """Tries once to get the chat completion for `body`."""
@@ -128,14 +126,18 @@ class Provider:
 
     def send(self, request: Request, limit: int, count: int = 1) -> Completion:
         """Asks for `count` replies, and may get fewer. A refused default is given up, and the request sent again."""
-        refused = self.traits.refused | quirks.listed_refusals(self.name)
+        refused, chosen = self.traits.refused | quirks.listed_refusals(self.name), self._choices(request)
         asked, least = limit, request.max_tokens
         wanted = limit  # the limit but for the context, which alone may end an answer
         if self._is_limit_ours(request) and (room := self.room_for_reply(request)) is not None:
             least = min(least, _LEAST_LIMIT)
             limit = max(min(limit, room), least)
+
+        def write(refused: set[str]) -> Json:
+            return quirks.write_body(request, limit, count, self.kind, self.name, refused) | chosen
+
         while True:
-            body, started = self._body(request, limit, count, refused), time.monotonic()
+            body, started = write(refused), time.monotonic()
             try:
                 fields = self._post_in_time(body)
                 completion = self._read(fields, request, wanted, round(time.monotonic() - started, 3))
@@ -146,23 +148,38 @@ class Provider:
             except RequestFailed as failure:
                 if failure.billed or failure.is_lost:
                     raise  # another try must pass the budget again
-                if setting := self._blamed_default(failure, request, limit, count, refused):
-                    refused = refused | {setting}
+                if in_body := [name for name in quirks.blamed_defaults(failure) if write(refused | {name}) != body]:
+                    refused = refused | {in_body[0]}
                 elif isinstance(failure, ContextOverflow) and limit > least:
                     limit = max(limit * 2 // 3, least)
                 elif limit > request.max_tokens and re.search(quirks.WORDS_FOR_LIMIT, failure.said, re.IGNORECASE):
                     limit = wanted = max(limit // 2, request.max_tokens)
                 else:
-                    raise self._blamed_choice(failure, request) or failure from None
+                    raise self._blamed_choice(failure, chosen) from None
         # Only now is it clear that what was given up was the cause.
         if wanted < asked:
             self.traits.thinking_tokens = wanted
         self.traits.refused = self.traits.refused | refused
-        self.traits.accepted = self.traits.accepted | self._choices(request).keys()
+        self.traits.accepted = self.traits.accepted | chosen.keys()
         for name in sorted(refused & quirks.NOTICES.keys()):
-            if self._body(request, limit, count, refused - {name}) != body:
+            if write(refused - {name}) != body:
                 self._say_once(quirks.NOTICES[name])
         return completion
+
+    def read_body(self, chunks: Iterable[bytes], deadline: float) -> bytes:
+        """Reads an HTTP answer. A time-out between chunks alone would let a server trickle for ever."""
+        content = bytearray()
+        for chunk in chunks:
+            content += chunk
+            if time.monotonic() > deadline:
+                raise self.timed_out()
+            if len(content) > _MAX_ANSWER_BYTES:
+                message = f"{self.who} sent more than the limit of {_MAX_ANSWER_BYTES >> 20} MB. Check --base-url."
+                raise RequestFailed(message, is_lost=True)
+        return bytes(content)
+
+    def timed_out(self) -> Unavailable:
+        return Unavailable(f"{self.who} timed out. If the model needs longer, raise --request-timeout.", is_lost=True)
 
     def _is_limit_ours(self, request: Request) -> bool:
         return request.is_limit_usual and not self.chosen.get("max_tokens")
@@ -170,38 +187,20 @@ class Provider:
     def _choices(self, request: Request) -> Json:
         """Returns the request's settings that the user chose. A temperature of 1 is what leaving it out gives."""
         is_chosen = request.is_temperature_chosen or request.temperature == self.chosen.get("temperature")
-        return request.options | (
-            {"temperature": request.temperature} if is_chosen and request.temperature != 1 else {}
-        )
+        temperature = {"temperature": request.temperature} if is_chosen and request.temperature != 1 else {}
+        return request.options | temperature
 
-    def _body(self, request: Request, limit: int, count: int, refused: set[str]) -> Json:
-        return quirks.write_body(request, limit, count, self._switches, refused) | self._choices(request)
-
-    def _blamed_default(
-        self, failure: RequestFailed, request: Request, limit: int, count: int, refused: set[str]
-    ) -> str | None:
-        """Finds a default of ours that the refusal may be about, and that the body still has."""
-        named = [name for name, words in quirks.REFUSABLE.items() if re.search(words, failure.said, re.IGNORECASE)]
-        if isinstance(failure, Unavailable) and not failure.is_rate_limit:
-            named = [name for name in named if name in quirks.REFUSED_AS_SERVER_ERRORS]
-        elif type(failure) is RequestFailed and failure.said:
-            named.append("n")
-        else:
-            return None
-        body = self._body(request, limit, count, refused)
-        return next((name for name in named if self._body(request, limit, count, refused | {name}) != body), None)
-
-    def _blamed_choice(self, failure: RequestFailed, request: Request) -> ModelError | None:
-        """Returns the error that stops the job, if the model refuses a setting that the user chose."""
+    def _blamed_choice(self, failure: RequestFailed, chosen: Json) -> ModelError:
+        """Turns `failure` into an error that stops the job, if the model refuses a setting that the user chose."""
         words = {"reasoning_effort": quirks.WORDS_FOR_EFFORT}
         blamed = [
             f"--{name.replace('_', '-')} {value}" if name in ("temperature", "reasoning_effort") else f"{name}={value}"
-            for name, value in self._choices(request).items()
+            for name, value in chosen.items()
             if name not in self.traits.accepted
             and re.search(words.get(name, rf"\b{re.escape(name)}\b"), failure.said, re.IGNORECASE)
         ]
         if not blamed or type(failure) is not RequestFailed:
-            return None
+            return failure
         return ModelSettingError(f"{failure} It does not take {' with '.join(blamed)}: change that, or leave it out.")
 
     def _post_in_time(self, body: Json) -> Json:
@@ -218,7 +217,7 @@ class Provider:
         try:
             return future.result(self.seconds)
         except TimeoutError:
-            raise timed_out(self.who) from None
+            raise self.timed_out() from None
 
     def _read(self, fields: Json, request: Request, limit: int, seconds: float) -> Completion:
         """Reads a chat completion. Raises where it holds a failure, which if stored would be scored as wrong."""
@@ -227,7 +226,7 @@ class Provider:
                 raise _late_failure(error, self.who)
             fields = fields | {"choices": [{"error": error, "finish_reason": "error"}]}  # it had begun to write
         try:
-            choices = [_Choice.read(choice) for choice in fields["choices"]]
+            choices = [_Choice(choice) for choice in fields["choices"]]
             read, cached, written, thought_tokens = quirks.read_usage(fields.get("usage") or {})
             first = choices[0]
         except (LookupError, TypeError, AttributeError):
@@ -277,33 +276,20 @@ class Provider:
             log.warning("%s %s", self.who, notice)
 
 
-@dataclass(frozen=True)
 class _Choice:
-    text: str
-    thoughts: str
-    ending: str
-    error: Any
-    tokens: int  # only llama.cpp's are counted one by one
+    """One reply in a chat completion."""
 
-    @classmethod
-    def read(cls, choice: Json) -> "_Choice":
+    def __init__(self, choice: Json) -> None:
         message = choice.get("message") or {}
         text, thoughts = message.get("content") or "", message.get("reasoning_content") or message.get("reasoning")
-        if not isinstance(text, str):
-            text = "".join(part.get("text", "") for part in text)
-        ending = "refusal" if message.get("refusal") else (choice.get("finish_reason") or "").lower()
-        error = choice.get("error") or (ending if ending in quirks.BROKEN_OFF else None)
-        tokens = quirks.token_count(choice.get("completion_tokens"))
-        return cls(text, thoughts if isinstance(thoughts, str) else "", ending, error, tokens)
-
-    @property
-    def has_thoughts(self) -> bool:
+        self.text = text if isinstance(text, str) else "".join(part.get("text", "") for part in text)
+        self.thoughts = thoughts if isinstance(thoughts, str) else ""
+        self.ending = "refusal" if message.get("refusal") else (choice.get("finish_reason") or "").lower()
+        self.error = choice.get("error") or (self.ending if self.ending in quirks.BROKEN_OFF else None)
+        self.tokens = quirks.token_count(choice.get("completion_tokens"))  # only llama.cpp's are counted one by one
         is_all_hidden = self.ending == "length" and not self.text
-        return bool(self.thoughts) or is_all_hidden or self.text.lstrip().startswith(("<think", "[THINK]"))
-
-    @property
-    def is_only_thoughts(self) -> bool:
-        return self.ending == "stop" and bool(self.thoughts) and not self.text.strip()
+        self.has_thoughts = bool(self.thoughts) or is_all_hidden or self.text.lstrip().startswith(("<think", "[THINK]"))
+        self.is_only_thoughts = self.ending == "stop" and bool(self.thoughts) and not self.text.strip()
 
     def failure(self, who: str, tokens: int = 0, fewest_if_cut_off: float = 0) -> ModelError | None:
         if self.error:
@@ -326,7 +312,7 @@ class _Choice:
 def is_broken_off(fields: Json) -> bool:
     """Tells whether a chat completion holds a failure that another try may mend."""
     try:
-        return isinstance(_Choice.read(fields["choices"][0]).failure("The server"), Unavailable)
+        return isinstance(_Choice(fields["choices"][0]).failure("The server"), Unavailable)
     except (LookupError, TypeError, AttributeError):
         return True
 
@@ -334,7 +320,7 @@ def is_broken_off(fields: Json) -> bool:
 def _late_failure(error: Any, who: str) -> ModelError:
     code = error.get("code") if isinstance(error, dict) else None
     status = code if isinstance(code, int) and 400 <= code < 600 else None
-    failure = quirks.refusal(status or 400, json.dumps({"error": error}), who=who, key_variable="its variable")
+    failure = quirks.refusal(status or 400, json.dumps({"error": error}), who, "its variable")
     failure.is_lost |= (status or 0) >= 500  # the model behind the gateway may have been writing
     if status or type(failure) is not RequestFailed:
         return failure
@@ -369,23 +355,6 @@ def with_retries(attempt: Callable[[], _Result]) -> _Result:
             if wait >= 3:
                 log.warning("%s Trying again in %.0f s.", failure, wait)
             sleep(wait)
-
-
-def read_body(chunks: Iterable[bytes], deadline: float, who: str) -> bytes:
-    """Reads an HTTP answer. A time-out between chunks alone would let a server send a byte now and then for ever."""
-    content = bytearray()
-    for chunk in chunks:
-        content += chunk
-        if time.monotonic() > deadline:
-            raise timed_out(who)
-        if len(content) > _MAX_ANSWER_BYTES:
-            message = f"{who} sent more than the limit of {_MAX_ANSWER_BYTES >> 20} MB. Check --base-url."
-            raise RequestFailed(message, is_lost=True)
-    return bytes(content)
-
-
-def timed_out(who: str) -> Unavailable:
-    return Unavailable(f"{who} timed out. If the model needs longer, raise --request-timeout.", is_lost=True)
 
 
 def redact(text: str, key: str | None) -> str:

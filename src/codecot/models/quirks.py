@@ -12,7 +12,6 @@ from typing import Any
 
 from codecot.models.request import (
     MAX_TOKEN_COUNT,
-    PLAIN_OPTIONS,
     ContextOverflow,
     Filtered,
     ModelError,
@@ -120,7 +119,7 @@ def is_shortened(prompt: str, counted: int, fields: Json) -> bool:
 # Thinking
 
 
-def thinking_switches(provider: str, name: str) -> Json:
+def _thinking_switches(provider: str, name: str) -> Json:
     """Returns the settings that may turn a model's thinking off."""
     template = {"chat_template_kwargs": {"enable_thinking": False}}
     if provider == "anthropic" and listed(name).get("thinking_on_by_default"):
@@ -136,20 +135,17 @@ def thinking_switches(provider: str, name: str) -> Json:
 
 def added_thinking_tokens(name: str, effort: str | None) -> int:
     """Returns what DSPy adds to the token limit for thinking, as it does for Claude 4.5 and older."""
-    is_adaptive = _lm15("providers.anthropic").anthropic_adaptive_class(name)
-    return _tokens_of(effort) if "claude" in name.lower() and not is_adaptive else 0
+    is_added = "claude" in name.lower() and not lm15_part("providers.anthropic").anthropic_adaptive_class(name)
+    return lm15_part("types").EFFORT_THINKING_BUDGETS.get(effort, 0) if is_added else 0
 
 
 def thinking_budget(name: str, effort: str, limit: int) -> int | None:
     """Returns a budget that leaves room for an answer on Gemini 2.5, which thinks within the token limit."""
-    return min(_tokens_of(effort), limit * 3 // 4) or None if "gemini-2.5" in name.lower() else None
+    usual: int = lm15_part("types").EFFORT_THINKING_BUDGETS.get(effort, 0)
+    return min(usual, limit * 3 // 4) or None if "gemini-2.5" in name.lower() else None
 
 
-def _tokens_of(effort: str | None) -> int:
-    return int(_lm15("types").EFFORT_THINKING_BUDGETS.get(effort, 0))
-
-
-def _lm15(module: str) -> Any:
+def lm15_part(module: str) -> Any:
     """Imports a part of DSPy's engine out of mypy's sight, which would take it for the whole of DSPy."""
     return importlib.import_module(f"dspy._vendor.lm15.{module}")
 
@@ -157,11 +153,10 @@ def _lm15(module: str) -> Any:
 # Settings that a model refuses
 
 _SCHEMA_BOUNDS = ("minimum", "maximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems")
-_ONLY_RESPONSES = "chatCompletion operation does not work|only supported in v1/responses|not a chat model"
 # Our own defaults, with the words that a refusal of each uses. A refusal may quote the whole request, so those that
 # matter most are the last to go.
-REFUSABLE = {
-    "chat completions": _ONLY_RESPONSES,
+_REFUSABLE = {
+    "chat completions": "chatCompletion operation does not work|only supported in v1/responses|not a chat model",
     "max_tokens": "max_completion_tokens",
     "n": r"(?<!\\)\bn\b|\bchoices?\b|candidate",
     "seed": r"\bseed\b",
@@ -178,7 +173,7 @@ REFUSABLE = {
     "effort minimal": "reasoning|effort|thinking|'minimal'",
     "effort low": "reasoning|effort|thinking|'low'",
 }
-REFUSED_AS_SERVER_ERRORS = ("system role", "n")  # llama.cpp reports its chat template's refusal as its own fault
+PLAIN_OPTIONS = ("top_p", "top_k", "frequency_penalty", "presence_penalty")
 NEVER_ADAPTED = ("reasoning", "reasoning.effort", "temperature", *PLAIN_OPTIONS)  # under DSPy's names
 WORDS_FOR_EFFORT = "reasoning|effort|thinking"
 WORDS_FOR_LIMIT = r"max_?(completion_|output_|new_)?tokens"
@@ -193,7 +188,16 @@ NOTICES = {
 }
 
 
-def write_body(request: Request, limit: int, count: int, switches: Json, refused: Set[str]) -> Json:
+def blamed_defaults(failure: RequestFailed) -> list[str]:
+    """Lists the defaults of ours that a refusal may be about."""
+    named = [name for name, words in _REFUSABLE.items() if re.search(words, failure.said, re.IGNORECASE)]
+    if isinstance(failure, Unavailable) and not failure.is_rate_limit:
+        # llama.cpp reports its chat template's refusal as its own fault.
+        return [name for name in named if name in ("system role", "n")]
+    return [*named, "n"] if type(failure) is RequestFailed and failure.said else []
+
+
+def write_body(request: Request, limit: int, count: int, provider: str, name: str, refused: Set[str]) -> Json:
     """Writes the body that asks for `count` replies of up to `limit` tokens, without the `refused` defaults."""
     messages = [message.model_dump() for message in request.messages]
     if "system role" in refused and len(messages) > 1 and messages[0]["role"] == "system":
@@ -209,14 +213,14 @@ def write_body(request: Request, limit: int, count: int, switches: Json, refused
         named = {"name": schema.get("title", "answer"), "schema": schema}
         body["response_format"] = {"type": "json_schema", "json_schema": named}
     if not request.thinking:
-        body |= switches
+        body |= _thinking_switches(provider, name)
         if body.pop("reasoning_effort", None):
             efforts = [effort for effort in ("none", "minimal", "low") if f"effort {effort}" not in refused]
             body |= {"reasoning_effort": efforts[0]} if efforts else {}
     if "chat completions" in refused:
         body["use_responses"] = True  # for `Server.post`
         refused = refused | {"n", "chat_template_kwargs", "enable_thinking"}
-    body = {name: value for name, value in body.items() if name not in refused}
+    body = {setting: value for setting, value in body.items() if setting not in refused}
     if "thinking without streaming" in refused and "reasoning_effort" not in request.options:
         body["enable_thinking"] = False
     return body | request.options
@@ -254,7 +258,7 @@ _FILTER = (
 _GATEWAY_TIMEOUTS = (408, 504, 524)  # the model behind the gateway goes on writing
 
 
-def refusal(status: int, said: str, *, who: str, key_variable: str, retry_after: float | None = None) -> ModelError:
+def refusal(status: int, said: str, who: str, key_variable: str, retry_after: float | None = None) -> ModelError:
     """Returns the error for an HTTP status. `said` is the server's whole answer, or its explanation."""
     explanation = " ".join(_explanation(said)[:_READ_CHARACTERS].split())
     quoted = f"HTTP {status}: {explanation[:300]}"
@@ -282,7 +286,7 @@ def refusal(status: int, said: str, *, who: str, key_variable: str, retry_after:
         error = Unavailable(f"{who} is unavailable ({quoted}).", is_lost=status in _GATEWAY_TIMEOUTS)
         error.retry_after = retry_after or (float(wait[1]) if (wait := says(_WAIT)) else None)
         error.is_rate_limit = status == 429
-    elif status in (404, 405) and not says(_ONLY_RESPONSES):
+    elif status in (404, 405) and not says(_REFUSABLE["chat completions"]):
         error = ModelSettingError(f"{who} was not found ({quoted}). Check --model and --base-url.")
     else:
         error = RequestFailed(f"{who} refused a request ({quoted}).")
@@ -317,41 +321,46 @@ BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 WITHHELD = re.compile("content_filter|refusal|safety|recitation|blocklist|prohibited|spii|sensitive")
 _GEMINI_FAILURES = ("OTHER", "MALFORMED_RESPONSE", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 _GEMINI_ENDINGS = {"MAX_TOKENS": "length", "LANGUAGE": "content_filter"} | dict.fromkeys(_GEMINI_FAILURES, "error")
+# Each count of tokens, under the names that OpenAI, Gemini, DSPy and DeepSeek give it.
+_COUNTS = (
+    ("prompt_tokens", "promptTokenCount", "input_tokens"),
+    ("cached_tokens", "cachedContentTokenCount", "cache_read_tokens", "prompt_cache_hit_tokens"),
+    ("completion_tokens", "candidatesTokenCount", "output_tokens"),
+    ("reasoning_tokens", "thoughtsTokenCount"),
+    ("total_tokens", "totalTokenCount"),
+)
 
 
-def from_gemini(fields: Json) -> Json:
-    """Rewrites Gemini's answer as a chat completion. DSPy would read most of its endings as a normal one."""
-    candidate, usage = (fields.get("candidates") or [{}])[0], fields.get("usageMetadata") or {}
-    parts = (candidate.get("content") or {}).get("parts") or []
-    is_blocked = (fields.get("promptFeedback") or {}).get("blockReason")
-    ending = "content_filter" if is_blocked else candidate.get("finishReason", "")
-    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
-    return {
-        "model": fields.get("modelVersion"),
-        "choices": [{"message": {"content": text}, "finish_reason": _GEMINI_ENDINGS.get(ending, ending)}],
-        "usage": {
-            "prompt_tokens": usage.get("promptTokenCount"),
-            "completion_tokens": usage.get("candidatesTokenCount"),
-            "total_tokens": usage.get("totalTokenCount"),
-            "prompt_tokens_details": {"cached_tokens": usage.get("cachedContentTokenCount")},
-            "completion_tokens_details": {"reasoning_tokens": usage.get("thoughtsTokenCount")},
-        },
-    }
+def as_completion(fields: Json) -> Json | None:
+    """Returns an answer of OpenAI's or Gemini's form as a chat completion. DSPy would misread how they end."""
+    if "choices" in fields:
+        return fields
+    if not fields.keys() & {"candidates", "promptFeedback"}:
+        return None
+    try:
+        candidate = (fields.get("candidates") or [{}])[0]
+        parts = (candidate.get("content") or {}).get("parts") or []
+        is_blocked = (fields.get("promptFeedback") or {}).get("blockReason")
+        ending = "content_filter" if is_blocked else candidate.get("finishReason", "")
+        text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
+        choice = {"message": {"content": text}, "finish_reason": _GEMINI_ENDINGS.get(ending, ending)}
+    except (LookupError, TypeError, AttributeError):
+        return None
+    return {"model": fields.get("modelVersion"), "choices": [choice], "usage": fields.get("usageMetadata")}
 
 
 def read_usage(usage: Json) -> tuple[int, int, int, int]:
     """Returns the tokens of the prompt, its cached part, all that was written, and the thoughts. Unknown is 0."""
-    prompt, written, total = (token_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
-    thoughts = token_count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    given = usage | (usage.get("completion_tokens_details") or {}) | (usage.get("prompt_tokens_details") or {})
+    prompt, cached, written, thoughts, total = (token_count(*map(given.get, names)) for names in _COUNTS)
     # xAI and Gemini leave the thoughts out of the completion's count, and bill them.
     if prompt and total - prompt > written:
         written = total - prompt
     elif not total and thoughts > written:
         written += thoughts
-    return prompt, min(token_count(cached), prompt), written, thoughts
+    return prompt, min(cached, prompt), written, thoughts
 
 
-def token_count(value: Any) -> int:
-    """Reads a server's count. An impossible one is 0."""
-    return int(value) if type(value) in (int, float) and 0 < value <= MAX_TOKEN_COUNT else 0
+def token_count(*values: Any) -> int:
+    """Returns the first of a server's counts that is possible, or else 0."""
+    return next((int(value) for value in values if type(value) in (int, float) and 0 < value <= MAX_TOKEN_COUNT), 0)

@@ -15,7 +15,6 @@ from codecot.exchange import Cost, Message, Record
 MAX_REPLY_CHARACTERS = 1_000_000  # about twice what a reply of 128,000 tokens has
 MAX_TOKEN_COUNT = 10_000_000
 THINKING_TOKENS = 16_000  # the usual limit for a model that thinks
-PLAIN_OPTIONS = ("top_p", "top_k", "frequency_penalty", "presence_penalty")
 
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 # Older stores hold whatever a server reported.
@@ -94,7 +93,7 @@ class Request(Record):
 class Reply(Record):
     """`is_public` says that a public data set was asked about. It is None in replies of release 0.1."""
 
-    text: str
+    text: str = Field(max_length=MAX_REPLY_CHARACTERS)
     cut_off: bool = False
     prompt_tokens: TokenCount
     completion_tokens: TokenCount

@@ -18,14 +18,13 @@ import httpx
 
 from codecot.models import quirks
 from codecot.models.hosted import Hosted
-from codecot.models.provider import Provider, read_body, redact, timed_out, with_retries
+from codecot.models.provider import Provider, redact, with_retries
 from codecot.models.quirks import Json
-from codecot.models.request import ModelError, ModelSettingError, Request, Unavailable, estimate_tokens
+from codecot.models.request import ModelError, ModelSettingError, Request, Unavailable, estimate_tokens, split_address
 
 log = logging.getLogger(__name__)
 
 LISTING_SECONDS = 30.0
-_CONNECT_SECONDS = 10.0
 _BUSY = (408, 429, 502, 503, 504)
 _OPENAI_HEADERS = [("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")]
 _certificates = functools.cache(httpx.create_ssl_context)  # slow to load, and the same for all servers
@@ -47,12 +46,12 @@ class Server(Provider):
         super().__init__(name, kind)
         self.who = f"{served_name} at {public_address(base_url)}"
         self.base_url, self.key, self.interruptions = base_url, key, 0
-        self._served_name, self._key_variable, self.kind = served_name, key_variable, kind
+        self._served_name, self._key_variable = served_name, key_variable
+        self._names = served_name, f"{served_name}:latest"
         self._clients: dict[int, httpx.Client] = {}
         self._listing: dict[str, Json] | None = None
         self._checking = threading.Lock()
         self._check_failure: ModelError | None = None
-        self._responses: Hosted | None = None
 
     def check(self) -> None:
         earlier_failure = self._check_failure
@@ -62,17 +61,14 @@ class Server(Provider):
             if self._listing is not None:
                 return
             if self.kind == "openai" and not self.key:
-                raise ModelSettingError(
-                    f"{self._served_name} needs a key. Set OPENAI_API_KEY, or give --base-url for a server of your own."
-                )
+                raise ModelSettingError(f"{self.name} needs a key. Set OPENAI_API_KEY, or --base-url to your server.")
             try:
                 self._listing = self._list("/models")
             except ModelError as failure:
                 self._check_failure = failure
                 raise
-        # Not yet an error: llama.cpp answers to any name, and Azure lists no deployments.
-        if self._listing and self.kind != "azure" and not self._listing.keys() & self._names:
-            log.warning("%s does not list the model %s. %s", self._address, self._served_name, self._hint())
+        if self._is_unlisted():  # not yet an error: llama.cpp answers to any name
+            log.warning("The server does not list the model %s. %s", self.who, self._hint())
 
     def context_tokens(self) -> int | None:
         return self._listed_context() or super().context_tokens()
@@ -104,35 +100,30 @@ class Server(Provider):
 
     def post(self, body: Json) -> Json:
         if body.get("use_responses"):
-            return self._post_to_responses(body)
-        fields = self._call("/chat/completions", {"model": self._served_name, **body})
+            return self._responses.post(body)
+        fields = self._call("/chat/completions", body)
         if "n" in body and "timings" in fields:
             # llama.cpp reports the tokens of a batch's first choice alone. Its tokenizer counts the others.
             with contextlib.suppress(ModelError, LookupError, TypeError, AttributeError):
                 for choice in fields["choices"]:
                     text = "".join(choice["message"].get(part) or "" for part in ("reasoning_content", "content"))
-                    tokens = self._call("/../tokenize", {"content": text, "model": self._served_name})["tokens"]
+                    tokens = self._call("/../tokenize", {"content": text})["tokens"]
                     choice["completion_tokens"] = len(tokens) + (choice["finish_reason"] == "stop")  # the end token
         return fields
 
-    def _post_to_responses(self, body: Json) -> Json:
-        """Asks a model that has only OpenAI's Responses API, which DSPy speaks."""
-        if self._responses is None:
-            provider, address = "openai", self.base_url
-            if self.kind == "azure":
-                provider, address = "azure", f"{address.rpartition('/openai/')[0]}/openai/v1"
-            name = f"{provider}/{self._served_name}"
-            self._responses = Hosted.named(name, api_base=address, api_key=self.key or "none", model_type="responses")
-        self._responses.seconds = self.seconds
-        return self._responses.post(body)
+    @functools.cached_property
+    def _responses(self) -> Hosted:
+        """The way to a model that has only OpenAI's Responses API, which DSPy speaks."""
+        name, address = f"openai/{self._served_name}", self.base_url
+        if self.kind == "azure":
+            name, address = f"azure/{self._served_name}", f"{address.rpartition('/openai/')[0]}/openai/v1"
+        hosted = Hosted(name, api_base=address, api_key=self.key or "none", model_type="responses")
+        hosted.seconds = self.seconds
+        return hosted
 
-    @property
-    def _address(self) -> str:
-        return public_address(self.base_url)
-
-    @property
-    def _names(self) -> tuple[str, str]:
-        return self._served_name, f"{self._served_name}:latest"
+    def _is_unlisted(self) -> bool:
+        """Tells whether the listing lacks our model. Azure lists no deployments."""
+        return bool(self._listing and self.kind != "azure" and not self._listing.keys() & self._names)
 
     def _entry(self, listing: dict[str, Json] | None) -> Json:
         """Finds our model in a listing. A server with one model may answer to any name."""
@@ -146,41 +137,23 @@ class Server(Provider):
 
     def _list(self, path: str) -> dict[str, Json]:
         """Fetches the server's models by name. Not every server lists them, nor may every key."""
-
-        def attempt() -> str:
-            try:
-                status, text, wait = self._request("GET", path, min(LISTING_SECONDS, self.seconds))
-            except Unavailable as failure:
-                if failure.is_lost:  # it was reached
-                    raise
-                raise ModelError(
-                    f"Cannot reach {self._address} ({failure.said}). "
-                    "Start the server, or correct --base-url (CODECOT_BASE_URL)."
-                ) from None
-            if status in _BUSY or (status == 401 and "scope" not in text):
-                raise self._refusal(status, text, wait)
-            return text
-
         with contextlib.suppress(Unavailable, KeyError, TypeError, AttributeError):  # then a request is the check
-            fields = quirks.json_object(with_retries(attempt))
+            fields = quirks.json_object(with_retries(lambda: self._request(path)))
             return {str(each.get("id") or each["name"]): each for each in fields.get("data") or fields["models"]}
         return {}
 
     def _call(self, path: str, body: Json) -> Json:
         """Posts `body` to `path` under the server's address, and returns the JSON object that it answers with."""
-        status, text, wait = self._request("POST", path, self.seconds, body)
-        if status >= 300:
-            raise self._refusal(status, text, wait)
+        text = self._request(path, json.dumps({"model": self._served_name, **body}))
         fields, shown = quirks.json_object(text), redact(text, self.key)
         if not fields:
-            message = f"{self._address} sent no whole chat completion, but {shown[:200]!r}. Check --base-url."
+            message = f"{self.who} sent no whole chat completion, but {shown[:200]!r}. Check --base-url."
             raise Unavailable(message, is_lost=True)
         return quirks.json_object(shown) if "error" in fields else fields
 
-    def _request(
-        self, method: str, path: str, seconds: float, body: Json | None = None
-    ) -> tuple[int, str, float | None]:
-        """Returns the answer's status, its text, and the seconds that it asks us to wait."""
+    def _request(self, path: str, body: str | None = None) -> str:
+        """Posts `body`, or without one gets a listing, which only a busy server or a wrong key can fail."""
+        seconds = self.seconds if body else min(LISTING_SECONDS, self.seconds)
         address, deadline = urlsplit(self.base_url), time.monotonic() + seconds
         if os.getpid() not in self._clients:  # a fork must not use its parent's connections
             self._clients[os.getpid()] = httpx.Client(
@@ -194,39 +167,40 @@ class Server(Provider):
         headers |= {"api-key": self.key} if self.kind == "azure" else {"Authorization": f"Bearer {self.key or 'none'}"}
         try:
             with self._clients[os.getpid()].stream(
-                method,
+                "POST" if body else "GET",
                 address._replace(path=posixpath.normpath(address.path.rstrip("/") + path)).geturl(),
-                content=None if body is None else json.dumps(body),
+                content=body,
                 headers=headers | {"Content-Type": "application/json"},
-                timeout=httpx.Timeout(seconds, connect=_CONNECT_SECONDS),
+                timeout=httpx.Timeout(seconds, connect=10),
             ) as answer:
-                text = read_body(answer.iter_bytes(), deadline, self.who).decode(errors="replace")
+                text = self.read_body(answer.iter_bytes(), deadline).decode(errors="replace")
         except httpx.ReadTimeout:
-            raise timed_out(self.who) from None
+            raise self.timed_out() from None
         except httpx.HTTPError as error:
             self.interruptions += 1
             cause = redact(str(error), self.key)
             was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
-            failure = Unavailable(f"The connection to {self._address} failed ({cause}).", is_lost=was_sent)
-            failure.said = cause
-            raise failure from None
-        return answer.status_code, text, _seconds_to_wait(answer.headers.get("retry-after", ""))
-
-    def _refusal(self, status: int, text: str, wait: float | None) -> ModelError:
-        said = redact(text, self.key)
-        failure = quirks.refusal(status, said, who=self.who, key_variable=self._key_variable, retry_after=wait)
-        is_unlisted = self.kind != "azure" and self._listing and not self._listing.keys() & self._names
-        is_missing = status in (404, 405) and isinstance(failure, ModelSettingError)
-        if is_missing or (status == 400 and is_unlisted and self._served_name in failure.said):
-            return ModelSettingError(f"{failure} {self._hint()}".strip())
-        return failure
+            if body or was_sent:
+                raise Unavailable(f"The connection to {self.who} failed ({cause}).", is_lost=was_sent) from None
+            advice = "Start the server, or correct --base-url (CODECOT_BASE_URL)."
+            raise ModelError(f"Cannot reach {self.who} ({cause}). {advice}") from None
+        status = answer.status_code
+        if (body and status >= 300) or status in _BUSY or (status == 401 and "scope" not in text):
+            wait = _seconds_to_wait(answer.headers.get("retry-after", ""))
+            failure = quirks.refusal(status, redact(text, self.key), self.who, self._key_variable, wait)
+            is_missing = status in (404, 405) and isinstance(failure, ModelSettingError)
+            if is_missing or (status == 400 and self._is_unlisted() and self._served_name in failure.said):
+                raise ModelSettingError(f"{failure} {self._hint()}".strip())
+            raise failure
+        return text
 
     def _hint(self) -> str:
         if self.kind == "azure":
             return "After azure/ comes the name of a deployment."
         if self._listing:
-            return f"For --model it offers {', '.join(f'openai/{name}' for name in list(self._listing)[:8])}."
-        return "" if self._address.endswith("/v1") else "Most servers' addresses end in /v1."
+            address = self.name.removeprefix(split_address(self.name)[0])
+            return f"For --model it offers {', '.join(f'openai/{name}{address}' for name in list(self._listing)[:8])}."
+        return "" if self.who.endswith("/v1") else "Most servers' addresses end in /v1."
 
 
 def public_address(base_url: str) -> str:

@@ -25,12 +25,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import platformdirs
 from pydantic import ValidationError
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.exchange import Record
-from codecot.models.request import MAX_REPLY_CHARACTERS, THINKING_TOKENS, MissingReply, Reply, Request, Source
+from codecot.models.request import THINKING_TOKENS, MissingReply, Reply, Request, Source
 from codecot.storage.files import replacing, require_known_version
 from codecot.storage.text import open_text, read_rows
 from codecot.wording import counted
@@ -43,13 +44,11 @@ log = logging.getLogger(__name__)
 STORE_VERSION = 1
 EXPORT_VERSION = 1
 _EXPORT_FORMAT = "codecot-replies"
-_BUSY_SECONDS = 60
-_POLL_SECONDS = 0.02
 _CHOOSE_ANOTHER = "--store or CODECOT_STORE names another folder."
-_GET_AGAIN = "Copy or export the file again."
 
 # `charges` and `reservations` belong to budget.py, and `revisions` to revisions.py.
 _SCHEMA = f"""
+PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS replies (
     key TEXT PRIMARY KEY, reply TEXT NOT NULL, source TEXT NOT NULL, python TEXT NOT NULL, request TEXT NOT NULL
@@ -96,9 +95,11 @@ class ReplyStore:
 
     def get(self, key: str, request: Request | None) -> Reply | None:
         """Returns the stored reply. An unsound one counts as none, and the next reply takes its place."""
-        rows = self.select("SELECT CAST(reply AS BLOB) FROM replies WHERE key = ?", key)
-        reply = _read_reply(rows[0][0]) if rows else None
-        return None if reply and request and _was_cut_by_context(reply, request) else reply
+        for (stored,) in self.select("SELECT CAST(reply AS BLOB) FROM replies WHERE key = ?", key):
+            with contextlib.suppress(ValidationError):
+                reply = Reply.model_validate_json(stored)
+                return None if request and _was_cut_by_context(reply, request) else reply
+        return None
 
     def put(self, source: Source, request: Request, reply: Reply) -> Reply:
         """Stores a reply, and returns the one that stands, which is another process's if that came first."""
@@ -106,9 +107,8 @@ class ReplyStore:
         self.add([StoredReply(key=key, source=source, python=python, request=request, reply=reply)])
         return self.get(key, request) or reply
 
-    def mark_public(self, key: str, reply: Reply) -> None:
-        text = reply.model_copy(update={"is_public": True}).model_dump_json()
-        self.write("UPDATE replies SET reply = ? WHERE key = ?", text, key)
+    def mark_public(self, key: str) -> None:
+        self.write("UPDATE replies SET reply = json_set(reply, '$.is_public', json('true')) WHERE key = ?", key)
 
     def add(self, entries: Iterable[StoredReply]) -> tuple[int, int]:
         """Stores replies, a few hundred at a time, and keeps those that it has. Returns how many were new, of all."""
@@ -122,14 +122,9 @@ class ReplyStore:
                         raise InputError(f"This store knows other weights as {source.identity}. {_CHOOSE_ANOTHER}")
                 for each in batch:
                     if not self.get(each.key, each.request):
+                        reply, source_json = each.reply.model_dump_json(), each.source.model_dump_json()
                         request = each.request.model_dump_json() if each.request else ""
-                        row = (
-                            each.key,
-                            each.reply.model_dump_json(),
-                            each.source.model_dump_json(),
-                            each.python,
-                            request,
-                        )
+                        row = each.key, reply, source_json, each.python, request
                         added += database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?)", row).rowcount
             read += len(batch)
         return added, read
@@ -180,7 +175,7 @@ class ReplyStore:
                 except OSError as error:
                     if error.errno not in (errno.EACCES, errno.EAGAIN):
                         break
-                    time.sleep(_POLL_SECONDS)
+                    time.sleep(0.02)
             yield
 
     def select(self, query: str, *values: object) -> list[Any]:
@@ -192,12 +187,6 @@ class ReplyStore:
     def write(self, statement: str, *values: object) -> None:
         with self.database() as database, database:
             database.execute(statement, values)
-
-    def close(self) -> None:
-        with _lock:
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
 
     @contextlib.contextmanager
     def database(self) -> Iterator[sqlite3.Connection]:
@@ -213,11 +202,13 @@ class ReplyStore:
             self.folder.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"Cannot keep replies in {self.folder}: {error.strerror}. {_CHOOSE_ANOTHER}") from None
-        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, check_same_thread=False)
+        connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
         version = connection.execute("PRAGMA user_version").fetchone()[0]
         require_known_version(self.path, version or STORE_VERSION, STORE_VERSION)
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'revisions'").fetchone():
-            _create_tables(connection)
+            # A new store, or an older one that lacks tables. SQLite does not wait its turn to switch to WAL.
+            with filelock.FileLock(self.folder / "tables.lock"):
+                connection.executescript(_SCHEMA)
         connection.execute("PRAGMA synchronous = NORMAL")  # in WAL mode a killed process still loses nothing
         return connection
 
@@ -233,14 +224,6 @@ class ReplyStore:
         return CodeCoTError(f"Cannot use the reply store {self.path}: {error}. {_CHOOSE_ANOTHER}")
 
 
-def _read_reply(stored: bytes) -> Reply | None:
-    try:
-        reply = Reply.model_validate_json(stored)
-    except ValidationError:
-        return None
-    return reply if len(reply.text) <= MAX_REPLY_CHARACTERS else None
-
-
 def _was_cut_by_context(reply: Reply, request: Request) -> bool:
     """Recognises a reply that release 0.1 stored although it had ended with the server's context."""
     if not reply.cut_off or reply.is_public is not None:
@@ -249,21 +232,6 @@ def _was_cut_by_context(reply: Reply, request: Request) -> bool:
     limits = (request.max_tokens, THINKING_TOKENS, THINKING_TOKENS // 2, THINKING_TOKENS // 4)
     is_at_a_limit = any(abs(reply.completion_tokens - limit) <= 8 for limit in limits)
     return not is_at_a_limit and any(abs(reply.cost.tokens - 2**power) <= 8 for power in range(11, 18))
-
-
-def _create_tables(connection: sqlite3.Connection) -> None:
-    """Makes a new store, or adds the tables that an older one lacks."""
-    # SQLite does not wait its turn to switch to WAL, and several processes may be creating the file.
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                raise
-            time.sleep(_POLL_SECONDS)
-    connection.executescript(_SCHEMA)
 
 
 _lock = threading.RLock()
@@ -277,7 +245,9 @@ def _close_before_fork() -> None:
     """A connection carried into a child can corrupt the file."""
     _lock.acquire()
     for store in list(_stores):
-        store.close()
+        if store._connection:
+            store._connection.close()
+            store._connection = None
 
 
 if hasattr(os, "register_at_fork"):
@@ -327,19 +297,13 @@ def read_export(path: Path) -> Iterator[StoredReply]:
     for number, row in rows:
         try:
             # Through JSON again, which refuses half a surrogate pair and deep nesting.
-            entry = StoredReply.model_validate_json(json.dumps(row))
+            yield StoredReply.model_validate_json(json.dumps(row))
         except ValidationError as error:
             problem = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-            raise InputError(f"{path}, line {number} is damaged ({cause}). {_GET_AGAIN}") from None
-        if len(entry.reply.text) > MAX_REPLY_CHARACTERS:
-            raise InputError(
-                f"{path}, line {number} has a reply of more than the limit of {MAX_REPLY_CHARACTERS:,} characters. "
-                "Delete that line."
-            )
-        yield entry
+            raise InputError(f"{path}, line {number} is damaged ({cause}). Delete it, or export again.") from None
     if not number:
-        raise InputError(f"{path} holds no replies. {_GET_AGAIN}")
+        raise InputError(f"{path} holds no replies. Copy or export the file again.")
 
 
 class Replay:

@@ -9,13 +9,13 @@ import pytest
 from huggingface_hub import constants
 from safetensors.numpy import save_file
 
-from codecot.models import weights
+from codecot.models import local
 
 
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
     folder = tmp_path / "models"
-    monkeypatch.setattr(weights, "models_folder", lambda: folder)
+    monkeypatch.setattr(local, "models_folder", lambda: folder)
     return folder
 
 

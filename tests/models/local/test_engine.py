@@ -17,9 +17,8 @@ from tokenizers import Tokenizer
 import codecot
 from codecot.errors import InputError
 from codecot.exchange import Message
-from codecot.models.engine import LocalServer, available_cores, start_engine
+from codecot.models.local import LocalServer, available_cores, resolve_local, start_engine
 from codecot.models.request import Request
-from codecot.models.weights import resolve_local
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODE = "def f(x):\n\n        return  x*12345 +   0.5e-10\t# it's naïve 数 🙂  \r\n    1  22 \n<|im_end|>"
@@ -29,8 +28,7 @@ PARENT = """
 import json, os, select, signal, sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from codecot.models.engine import start_engine
-from codecot.models.weights import LocalModel
+from codecot.models.local import LocalModel, start_engine
 
 model = LocalModel("local:tiny", "tiny", Path(sys.argv[1]))
 with ThreadPoolExecutor() as pool:
@@ -48,7 +46,7 @@ while not select.select([sys.stdin], [], [], 0.05)[0]:  # a blocking read would 
 @contextlib.contextmanager
 def private_engine(weights):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("codecot.models.engine.available_cores", lambda: 1)  # tests share their cores with each other
+        patch.setattr("codecot.models.local.available_cores", lambda: 1)  # tests share their cores with each other
         engine = start_engine(weights)
     try:
         yield engine
@@ -150,7 +148,7 @@ def test_further_drafts_are_written_in_growing_batches_and_counted_one_by_one(ti
 
 def test_without_llama_cpp_the_local_model_is_refused_before_a_download(tiny, monkeypatch, scripted):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    monkeypatch.setattr("codecot.models.weights._fetch", pytest.fail)
+    monkeypatch.setattr("codecot.models.local._fetch", pytest.fail)
     for name in ("local", tiny.name):
         with pytest.raises(InputError, match="needs the xllamacpp package"):
             codecot.connect(name).check()

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.models import weights
-from codecot.models.weights import resolve_local
+from codecot.models import local
+from codecot.models.local import resolve_local
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
-QWEN, QWEN_FILE = weights.DEFAULT.rsplit("/", 1)
+QWEN, QWEN_FILE = local.DEFAULT.rsplit("/", 1)
 
 
 @pytest.fixture
@@ -36,33 +36,33 @@ def edit_json(path, **changes):
 def test_local_is_the_default_model_and_then_needs_no_hub(hub):
     hub.repos[QWEN] = {QWEN_FILE: b"GGUF qwen", "other-q8_0.gguf": b"GGUF other"}
     model = resolve_local("local")
-    assert (model.name, model.path.read_bytes()) == (f"local:{weights.DEFAULT}", b"GGUF qwen")
+    assert (model.name, model.path.read_bytes()) == (f"local:{local.DEFAULT}", b"GGUF qwen")
     hub.requests.clear()
     assert resolve_local("local") == resolve_local(model.name) == model
     assert hub.requests == []
 
 
 def test_a_refused_default_falls_back_aloud_and_for_good(hub, checkpoint, notices):
-    hub.repos[weights.FALLBACK] = files_of(checkpoint)
+    hub.repos[local.FALLBACK] = files_of(checkpoint)
     model = resolve_local("local")
-    assert model.name == f"local:{weights.FALLBACK}"
+    assert model.name == f"local:{local.FALLBACK}"
     assert "refused the default model" in notices.text
     hub.repos[QWEN] = {QWEN_FILE: b"GGUF qwen"}
-    resolve_local(f"local:{weights.DEFAULT}")
+    resolve_local(f"local:{local.DEFAULT}")
     model.path.unlink()
     assert resolve_local("local") == model
 
 
 @pytest.mark.parametrize("status", [429, 503, None])
 def test_an_outage_is_no_refusal(hub, checkpoint, status):
-    hub.repos.update({QWEN: status, weights.FALLBACK: files_of(checkpoint)})
+    hub.repos.update({QWEN: status, local.FALLBACK: files_of(checkpoint)})
     if status is None:
         hub.shutdown()
         hub.server_close()
     with pytest.raises(CodeCoTError, match=r"could not get Qwen.*Check the connection") as failure:
         resolve_local("local")
     assert failure.value.exit_code == 1
-    assert weights.recall("choices", "local") is None
+    assert local.read_index()["choices"].get("local") is None
 
 
 def test_a_gguf_repository_gives_its_usual_file_or_the_named_one(hub):
@@ -170,7 +170,7 @@ def test_a_disk_that_fills_midway_leaves_nothing_behind(checkpoint, empty_cache)
 def test_an_index_of_version_1_opens_and_a_newer_or_damaged_one_is_explained(empty_cache):
     empty_cache.mkdir()
     index = Path(shutil.copy(Path(__file__).parents[2] / "fixtures/model-index-v1.json", empty_cache / "index.json"))
-    assert weights.recall("choices", "local") == "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    assert local.read_index()["choices"].get("local") == "HuggingFaceTB/SmolLM2-1.7B-Instruct"
     edit_json(index, version=2)
     with pytest.raises(InputError, match="Upgrade codecot"):
         resolve_local("local")
