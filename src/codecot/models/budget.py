@@ -13,9 +13,9 @@ import psutil
 
 from codecot.errors import InputError
 from codecot.exchange import Cost
-from codecot.models.provider import Completion, Provider, with_retries
+from codecot.models.provider import Provider, with_retries
 from codecot.models.quirks import listed
-from codecot.models.request import BudgetSpent, ContextOverflow, ModelError, Request, Unavailable
+from codecot.models.request import BudgetSpent, ContextOverflow, ModelError, Reply, Request, Unavailable
 from codecot.models.store import ReplyStore
 from codecot.wording import counted
 
@@ -190,7 +190,7 @@ def send_within(
     *,
     note: str = "",
     before_sending: Callable[[], None] = lambda: None,
-) -> Completion:
+) -> list[Reply]:
     """Gets up to `count` replies to `request`. Each try must pass all budgets, and is charged to them.
 
     `note` keeps requests of another size on a row of their own. `before_sending` follows any wait, and may raise.
@@ -206,7 +206,7 @@ def send_within(
             with budget.store.database() as database, database:
                 database.execute(_CHARGE, {"job": budget.job, "row": row, **priced(cost, price).model_dump()})
 
-    def send(limit: int, count: int) -> Completion:
+    def send(limit: int, count: int) -> list[Reply]:
         most = Cost(requests=1, prompt_tokens=prompt, completion_tokens=provider.most_written(request, limit) * count)
         dollars = priced(most, price).dollars or 0
         if count > 1 and not all(budget.has_room_for(dollars) for budget in limited):
@@ -217,21 +217,21 @@ def send_within(
             provider.check()
             before_sending()
             try:
-                completion = provider.send(request, limit, count)
+                replies, billed = provider.send(request, limit, count)
             except (ModelError, KeyboardInterrupt) as failure:  # a notebook goes on after an interrupt
                 if isinstance(failure, KeyboardInterrupt) or failure.is_lost:
                     charge(provider.name + _LOST, most)
                 elif failure.billed:
                     charge(row, failure.billed)
                 raise
-            charge(row, completion.billed)
-            return completion
+            charge(row, billed)
+            return replies
 
-    def attempt() -> Completion:
+    def attempt() -> list[Reply]:
         nonlocal count
         limit = provider.token_limit(request)
         try:
-            completion = send(limit, count)
+            replies = send(limit, count)
         except Unavailable as failure:
             count = count if failure.is_rate_limit else 1  # the batch itself may have been too much
             raise
@@ -240,10 +240,10 @@ def send_within(
                 raise
         else:
             if provider.token_limit(request) <= limit:
-                return completion
+                return replies
             # The model has only now shown that it thinks, so what was cut off had too little room.
-            if whole := list(itertools.takewhile(lambda reply: not reply.cut_off, completion.replies)):
-                return Completion(whole, completion.billed)
+            if whole := list(itertools.takewhile(lambda reply: not reply.cut_off, replies)):
+                return whole
         count = 1
         return attempt()
 

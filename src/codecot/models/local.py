@@ -24,7 +24,6 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import filelock
-import httpx
 import huggingface_hub
 import platformdirs
 import psutil
@@ -322,8 +321,7 @@ class Engine:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             try:
-                self.address = self._load(model, errors)
-                self.context_tokens: int = self._properties()["default_generation_settings"]["n_ctx"]
+                self.address, self.context_tokens = self._load(model, errors)
             except BaseException:
                 self.stop()
                 raise
@@ -336,26 +334,17 @@ class Engine:
             self.process.kill()
             self.process.wait()
 
-    def _load(self, model: LocalModel, errors: IO[bytes]) -> str:
-        """Sends the settings through a pipe, where `ps` cannot see the key. The address comes once it is ready."""
+    def _load(self, model: LocalModel, errors: IO[bytes]) -> tuple[str, int]:
+        """Sends the settings through a pipe, where `ps` cannot see the key. Returns the address and the context."""
         settings = {"path": str(model.path), "api_key": self.key, "parent": self._parent}
         settings |= {"threads": available_cores(), "slots": LARGEST_LOCAL_BATCH}
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(BrokenPipeError), self.process.stdin as pipe:
             pipe.write(json.dumps(settings).encode() + b"\n")
         with self.process.stdout as pipe:
-            if address := pipe.readline().decode().strip():
-                return address
+            if report := pipe.readline().decode().split():
+                return report[0], int(report[1])
         raise _failure(model, self.process.wait(), errors)
-
-    def _properties(self) -> Any:
-        try:
-            headers = {"Authorization": f"Bearer {self.key}"}
-            # It is plain HTTP on this machine, which needs neither certificates nor a proxy.
-            answer = httpx.get(f"{self.address}/props", headers=headers, timeout=600, verify=False, trust_env=False)
-            return answer.raise_for_status().json()
-        except httpx.HTTPError as error:
-            raise CodeCoTError(f"the local engine does not answer at {self.address}. Is loopback blocked?") from error
 
 
 _engines: dict[str, Engine] = {}

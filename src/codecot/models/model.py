@@ -335,7 +335,7 @@ class Model(dspy.BaseLM):
         count = batch_size(provider, self.price, request, is_stored) if is_stored else 1
         with self._turn:
             stop = self._stop_if_cancelled
-            return send_within(self._budgets, provider, self.price, request, count, before_sending=stop).replies
+            return send_within(self._budgets, provider, self.price, request, count, before_sending=stop)
 
     def _stop_if_cancelled(self) -> None:
         if any(is_over() for is_over in self._stops):

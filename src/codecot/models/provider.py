@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import sleep
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from codecot.exchange import Cost
 from codecot.models import quirks
@@ -50,20 +50,6 @@ _ONLY_THOUGHTS = (
 )
 
 _Result = TypeVar("_Result")
-
-
-class Completion(NamedTuple):
-    """One answer of a server.
-
-    Attributes:
-        replies: Each costs what it would have cost alone.
-        billed: What the server counted, which has the prompt once.
-        thoughts: What the first reply showed of them.
-    """
-
-    replies: list[Reply]
-    billed: Cost
-    thoughts: str = ""
 
 
 @dataclass
@@ -124,8 +110,8 @@ class Provider:
         most = min(self.traits.thinking_tokens, quirks.listed_reply_limit(self.name) or THINKING_TOKENS)
         return max(most, request.max_tokens)
 
-    def send(self, request: Request, limit: int, count: int = 1) -> Completion:
-        """Asks for `count` replies, and may get fewer. A refused default is given up, and the request sent again."""
+    def send(self, request: Request, limit: int, count: int) -> tuple[list[Reply], Cost]:
+        """Returns up to `count` replies and their bill. A refused default is given up, and the request sent again."""
         refused, chosen = self.traits.refused | quirks.listed_refusals(self.name), self._choices(request)
         asked, least = limit, request.max_tokens
         wanted = limit  # the limit but for the context, which alone may end an answer
@@ -144,7 +130,7 @@ class Provider:
                 break
             except Filtered as failure:
                 nothing = Reply(text="", filtered=True, prompt_tokens=0, completion_tokens=0, seconds=0)
-                return Completion([nothing], failure.billed or nothing.cost)
+                return [nothing], failure.billed or nothing.cost
             except RequestFailed as failure:
                 if failure.billed or failure.is_lost:
                     raise  # another try must pass the budget again
@@ -219,7 +205,7 @@ class Provider:
         except TimeoutError:
             raise self.timed_out() from None
 
-    def _read(self, fields: Json, request: Request, limit: int, seconds: float) -> Completion:
+    def _read(self, fields: Json, request: Request, limit: int, seconds: float) -> tuple[list[Reply], Cost]:
         """Reads a chat completion. Raises where it holds a failure, which if stored would be scored as wrong."""
         if error := fields.get("error"):  # a gateway that has already sent 200 puts a failure in the body
             if not (fields.get("choices") or fields.get("usage")):
@@ -252,7 +238,7 @@ class Provider:
 
         version = fields.get("model")
         sound = len(list(itertools.takewhile(lambda failure: not failure, failures)))  # the rest are asked when needed
-        replies = [
+        replies = [  # each costs what it would have cost alone, while the bill has the prompt once
             Reply(
                 text=well_formed(choice.thoughts if choice.is_only_thoughts else choice.text),
                 cut_off=choice.ending == "length",
@@ -260,7 +246,7 @@ class Provider:
                 completion_tokens=tokens,
                 seconds=round(seconds / len(choices), 3),
                 model_version=well_formed(version[:200]) if isinstance(version, str) else "",
-                is_public=False,
+                thoughts=choice.thoughts,
                 **counts,
             )
             for choice, tokens in zip(choices[:sound], shares, strict=False)
@@ -268,7 +254,7 @@ class Provider:
         self.traits.thinks |= bool(thought_tokens) or any(choice.has_thoughts for choice in choices)
         if any(choice.is_only_thoughts for choice in choices):
             self._say_once(_ONLY_THOUGHTS)
-        return Completion(replies, billed, first.thoughts)
+        return replies, billed
 
     def _say_once(self, notice: str) -> None:
         if notice not in self.traits.notices:

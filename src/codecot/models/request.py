@@ -102,6 +102,7 @@ class Reply(Record):
     filtered: bool = False
     cached_tokens: TokenCount = 0
     is_public: bool | None = None
+    thoughts: str = Field(default="", exclude=True)  # what a fresh reply showed of them
 
     @property
     def cost(self) -> Cost:

@@ -128,11 +128,8 @@ class RevisionWatch:
         facts = self._observe(known)
         shown = facts or {}
         found = next((each for each in known if _agree(each.facts, shown)), None)
-        if (
-            found
-            and not self._is_dry_run
-            and (found.facts.keys() - shown or _is_vague(found.facts) or _is_vague(shown))
-        ):
+        is_in_doubt = found and (found.facts.keys() - shown or _is_vague(found.facts) or _is_vague(shown))
+        if is_in_doubt and not self._is_dry_run:
             log.warning(_NOT_SHOWN, self._plain.identity)
         found = found or (self._new(shown, known) if shown else _Revision(self._plain.identity, "", {}))
         if facts is not None:
@@ -174,9 +171,8 @@ class RevisionWatch:
         return facts
 
     def _probe(self) -> Json:
-        done = send_within([self.budget], self._server, self._price, _PROBE, note=" (probe)")
-        reply = done.replies[0]
-        return {"answer": well_formed(done.thoughts + reply.text)[:400] + _END, "version": reply.model_version}
+        reply = send_within([self.budget], self._server, self._price, _PROBE, note=" (probe)")[0]
+        return {"answer": well_formed(reply.thoughts + reply.text)[:400] + _END, "version": reply.model_version}
 
     def _may_have_restarted(self, version: str) -> bool:
         """Looks for a sign of a restart. A busy server is not probed without one, as batching changes its rounding."""
