@@ -321,20 +321,16 @@ class Model(dspy.BaseLM):
             replies = self._fetch(request, lambda n: bool(store.get(request.later(n).key(source.identity), request)))
             with watch.guard(replies[0].model_version) if watch else contextlib.nullcontext():
                 require_one_version(source, versions, replies[0].model_version)
-                mark = {"is_public": self._is_public}
-                first, *_ = [
-                    store.put(source, request.later(offset), reply.model_copy(update=mark))
-                    for offset, reply in enumerate(replies)
-                ]
-        return first
+                for offset, reply in enumerate(replies):
+                    store.put(source, request.later(offset), reply.model_copy(update={"is_public": self._is_public}))
+                return store.get(key, request) or replies[0]  # another process's stands if that came first
 
     def _fetch(self, request: Request, is_stored: Callable[[int], bool] | None = None) -> list[Reply]:
         """Gets the reply from the provider. Where there is a store, the next samples may come with it."""
-        provider = self._endpoint.provider
+        provider, stop = self._endpoint.provider, self._stop_if_cancelled
         assert provider
         count = batch_size(provider, self.price, request, is_stored) if is_stored else 1
         with self._turn:
-            stop = self._stop_if_cancelled
             return send_within(self._budgets, provider, self.price, request, count, before_sending=stop)
 
     def _stop_if_cancelled(self) -> None:

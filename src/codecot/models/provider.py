@@ -246,6 +246,7 @@ class Provider:
                 completion_tokens=tokens,
                 seconds=round(seconds / len(choices), 3),
                 model_version=well_formed(version[:200]) if isinstance(version, str) else "",
+                is_public=False,
                 thoughts=choice.thoughts,
                 **counts,
             )

@@ -101,11 +101,9 @@ class ReplyStore:
                 return None if request and _was_cut_by_context(reply, request) else reply
         return None
 
-    def put(self, source: Source, request: Request, reply: Reply) -> Reply:
-        """Stores a reply, and returns the one that stands, which is another process's if that came first."""
+    def put(self, source: Source, request: Request, reply: Reply) -> None:
         key, python = request.key(source.identity), platform.python_version()
         self.add([StoredReply(key=key, source=source, python=python, request=request, reply=reply)])
-        return self.get(key, request) or reply
 
     def mark_public(self, key: str) -> None:
         self.write("UPDATE replies SET reply = json_set(reply, '$.is_public', json('true')) WHERE key = ?", key)
