@@ -86,7 +86,7 @@ def test_a_users_knob_is_an_axis_and_its_words_stay_text(ablate, cli, scripted, 
     rows = pandas.read_csv(out / "results.csv")
     assert rows.groupby("tone").passed.sum().to_dict() == {"plain": 0, "Plain": 2, "../=x|<b>": 0}
     assert rows.knob_passed.all()
-    assert all(run.is_complete for _, run in read_study(out).runs_of())  # without the workflow's code
+    assert all(run.is_complete for run in read_study(out).cells())  # without the workflow's code
 
     ablate(*flags, "--workflow", workflow)
     assert len(server.asked) == 6

@@ -10,14 +10,13 @@ import pytest
 from codecot.recipe import STRATEGIES
 from codecot.reporting.plots import NARROW, WIDE, Point, cost_plot, front_of, front_plot, knob_plot, svg
 from codecot.studies.study import read_study
-from codecot.studies.summary import Summary
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"
 AWKWARD = "_a|$\\frac$ <b>\x1b[2J\n模型"
 
 
 def changed(run, **settings):
-    return Summary(replace(run.run, settings=run.settings.model_copy(update=settings)))
+    return replace(run, settings=run.settings.model_copy(update=settings))
 
 
 def test_the_front_holds_what_nothing_cheaper_matches():
@@ -54,7 +53,7 @@ def test_crowded_points_get_names_that_cover_nothing(size):
 
 
 def test_runs_are_plotted_under_any_name():
-    runs = read_study(SAVED).summaries()
+    runs = read_study(SAVED).distinct_runs()
     assert knob_plot(runs[:1], "steps") is cost_plot(runs[:1]) is None
     figure = cost_plot([replace(runs[0], name="first"), replace(runs[1], name=AWKWARD)])
     assert figure.axes[0].get_xlabel() == "Tokens a task"
@@ -72,7 +71,7 @@ def test_runs_are_plotted_under_any_name():
 
 
 def test_runs_that_differ_in_their_drafts_make_a_line_named_after_their_strategy():
-    half, whole = read_study(SAVED).summaries()
+    half, whole = read_study(SAVED).distinct_runs()
     retry = STRATEGIES["retry"]
     runs = [
         changed(whole, recipe=retry.changed(ensemble=20)),

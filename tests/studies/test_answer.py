@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from codecot.recipe import STRATEGIES, Recipe, StoredRecipe
-from codecot.studies.comparison import find_answer
+from codecot.studies.comparison import Answer
+from codecot.studies.runs import recipe_name
 from codecot.studies.study import read_study
-from codecot.studies.summary import recipe_name, shown_names, summarise
+from codecot.studies.summary import named, shown_names
 
 STUDY = read_study(Path(__file__).parents[1] / "fixtures" / "study-v1")
 
@@ -43,24 +44,24 @@ def test_a_recipe_goes_by_the_nearest_strategy(recipe, name):
 
 def test_runs_are_told_apart_by_what_differs():
     runs = [run_with(Recipe(), 1), run_with(Recipe(), 1), run_with(Recipe(), 1, samples=3, cog="best.cog")]
-    names = [named.name for named in summarise(runs, [["a"], ["b"], ["c"]])]
+    names = [run.name for run in named([replace(run, labels=(label,)) for run, label in zip(runs, "abc", strict=True)])]
     assert names == ["self-exam (a)", "self-exam (b)", "best.cog, 3 samples"]
 
 
 def test_a_shared_run_keeps_every_label():
     (grid,) = STUDY.plan.experiments
     plan = STUDY.plan.model_copy(update={"experiments": [grid, grid.model_copy(update={"name": "again"})]})
-    first, _ = replace(STUDY, plan=plan).summaries()
+    first, _ = replace(STUDY, plan=plan).distinct_runs(*plan.experiments)
     assert (first.name, first.labels) == ("vanilla", ("grid-steps, steps=0", "again, steps=0"))
 
 
 def test_the_plain_prompt_is_the_baseline_and_an_incomplete_run_does_not_win():
     partial = run_with(Recipe(steps=2), 20)
     runs = [run_with(Recipe(), 14), run_with(STRATEGIES["standard"], 4), replace(partial, results=partial.results[:2])]
-    answer = find_answer(summarise(runs))
+    answer = Answer(named(runs))
     assert (answer.best.name, answer.baseline.name) == ("self-exam", "standard")
     assert answer.caveats == ["An incomplete run cannot win, so finishing self-exam steps=2 may change this."]
-    assert find_answer(summarise([*runs[:2], replace(partial, results=[])])).caveats == answer.caveats
+    assert Answer(named([*runs[:2], replace(partial, results=[])])).caveats == answer.caveats
     assert answer.gain.endswith(
         "50.0 points more than the plain prompt (standard) at 20.0%, and beyond noise (p = 0.002)."
     )
@@ -68,19 +69,19 @@ def test_the_plain_prompt_is_the_baseline_and_an_incomplete_run_does_not_win():
 
 def test_a_narrow_win_among_many_runs_is_called_possible_luck():
     runs = [run_with(Recipe(steps=steps), passes) for steps, passes in enumerate([4, 10, 5])]
-    assert find_answer(summarise(runs[:2])).caveats == []
-    assert "As the best of 3 runs it may still be luck" in str(find_answer(summarise(runs)))
+    assert Answer(named(runs[:2])).caveats == []
+    assert "As the best of 3 runs it may still be luck" in str(Answer(named(runs)))
 
 
 def test_a_baseline_that_nothing_beats_is_the_answer():
-    answer = find_answer(summarise([run_with(STRATEGIES["standard"], 4), run_with(Recipe(), 3)]))
+    answer = Answer(named([run_with(STRATEGIES["standard"], 4), run_with(Recipe(), 3)]))
     assert answer.headline == "Nothing beat the plain prompt (standard), which passed 4 of 20 tasks (20.0%)."
 
 
 def test_a_run_did_best_only_if_it_is_beyond_noise_of_every_other():
     runs = [run_with(STRATEGIES["standard"], 4), run_with(Recipe(), 14), run_with(Recipe(steps=2), 13)]
-    assert find_answer(summarise(runs[:2])).headline.startswith("self-exam did best")
-    answer = find_answer(summarise(runs))
+    assert Answer(named(runs[:2])).headline.startswith("self-exam did best")
+    answer = Answer(named(runs))
     assert answer.headline.startswith("self-exam scored highest, but within noise of self-exam steps=2.")
     assert (answer.is_clear, answer.as_json()["within_noise_of"]) == (False, ["self-exam steps=2"])
 
@@ -90,7 +91,7 @@ def test_with_several_samples_costs_are_of_answers_and_a_leader_at_a_higher_k_is
         runs = [run_with(recipe, count, samples=5) for count in passes]
         return replace(runs[0], results=[result for run in runs for result in run.results])
 
-    answer = find_answer(summarise([sampled(STRATEGIES["standard"], [12, 2, 2, 2, 2]), sampled(Recipe(), [5] * 5)]))
+    answer = Answer(named([sampled(STRATEGIES["standard"], [12, 2, 2, 2, 2]), sampled(Recipe(), [5] * 5)]))
     assert "did best" not in answer.headline and "tokens an answer" in answer.cost
     assert answer.caveats == ["At pass@5, standard leads instead, with 60.0% against 25.0%."]
     assert answer.comparison.headings == ("Passed more often", "Passed less often")

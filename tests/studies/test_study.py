@@ -9,10 +9,10 @@ import pytest
 
 from codecot.errors import InputError
 from codecot.reporting.study_files import as_data
-from codecot.reporting.study_tables import experiment_tables
+from codecot.reporting.study_tables import ExperimentResults
 from codecot.reporting.tables import Table, as_latex, as_markdown, as_text
-from codecot.studies.csv_files import as_csv
 from codecot.studies.study import read_study
+from codecot.studies.summary import as_csv
 
 # Written by `codecot ablate --grid steps=0,1` with a scripted model on two toy tasks.
 SAVED = Path(__file__).parents[1] / "fixtures" / "study-v1"
@@ -20,13 +20,13 @@ AWKWARD = "=a_b|$\\frac$ <b>[x](y) --50% \x1b[2J\nz"
 
 
 def tables_of(study):
-    return experiment_tables(study, study.plan.experiments[0])
+    return ExperimentResults(study, study.plan.experiments[0]).tables()
 
 
 def test_a_study_of_the_first_format_opens():
     study = read_study(SAVED)
     scores, comparisons, costs = tables_of(study)
-    assert all(run.is_complete for _, run in study.runs_of())
+    assert all(run.is_complete for run in study.cells())
     assert scores.rows == [["steps=0", "50.0 (9.5-90.5)"], ["steps=1", "100.0 (34.2-100.0)"]]
     assert comparisons.rows[0][4:8] == ["1", "0", "1.000", "within noise"]
     assert [row[1:3] for row in costs.rows] == [["1 of 2", "2"], ["2 of 2", "5"]]
@@ -42,7 +42,7 @@ def test_a_cell_that_never_ran_has_no_score(tmp_path):
     folder = shutil.copytree(SAVED, tmp_path / "study", ignore=shutil.ignore_patterns("*steps1*"))
     study = read_study(folder)
     assert tables_of(study)[0].rows[1] == ["steps=1", "not answered"]
-    assert as_data(study, study.plan.experiments, {})["cells"][1]["pass@1"] is None
+    assert as_data(study, study.plan.experiments)["cells"][1]["pass@1"] is None
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from support.toy import toy_answer, toy_problem
 
 from codecot.exchange import Cost
 from codecot.studies.runs import read_run
-from codecot.studies.summary import pool_seeds, summarise
+from codecot.studies.summary import named, pool_seeds
 
 
 @pytest.fixture
@@ -114,4 +114,4 @@ def test_runs_are_pooled_only_if_nothing_but_the_seed_differs(temperature, rows)
     model = first.settings.model
     model = model.model_copy(update={"sampling": model.sampling.model_copy(update={"temperature": temperature})})
     second = replace(first, settings=first.settings.model_copy(update={"seed": 1, "model": model}))
-    assert len(pool_seeds(summarise([first, second]))) == rows
+    assert len(pool_seeds(named([first, second]))) == rows

@@ -58,8 +58,8 @@ def ablate(
     """Run the paper's ablations or your own grid, with intervals, paired tests and an audit of the model's tests."""
     from codecot.cli.progress import task_progress
     from codecot.storage.files import locked
-    from codecot.studies.audit import audit
-    from codecot.studies.runner import Runner, require_complete_study
+    from codecot.studies.audit import Audit
+    from codecot.studies.runner import Runner, require_complete
     from codecot.studies.runs import grade_plus
     from codecot.studies.study import open_study
 
@@ -73,30 +73,29 @@ def ablate(
     runner = Runner(model, dataset, workers, workflow=specs[0].workflow)
     plan = runner.plan_study(experiments, specs, problems, dataset.left_out_of(task_options.split, task_options.limit))
     if dry_run:
-        print_estimate(runner, runner.planned_runs(open_study(out, plan), experiments), as_json)
+        print_estimate(runner, list(runner.planned_runs(open_study(out, plan)).values()), as_json)
         return
 
     with cluster(scheduler) as executor, locked(out):
         study, runner = open_study(out, plan), replace(runner, executor=executor)
-        runs = runner.run_study(study, experiments, task_progress)
+        runs = runner.run_study(study, task_progress)
         if any(run.results for run in runs) and not isinstance(runs[-1].stopped_by, KeyboardInterrupt | OSError):
             from codecot.reporting.study_files import as_data, overview, write_study_files
 
-            folders = [study.run_folder(run.settings) for _, run in study.runs_of(*experiments) if run.results]
-            answered = {folder: study.runs[folder.name] for folder in folders}
+            answered = [run for run in study.distinct_runs() if run.results]
             if plus:
-                grade_plus(answered, plus, executor)
+                study.runs |= {run.folder: run for run in grade_plus(answered, plus, executor)}
             runner.warn_of_unsound_tasks(runs)
-            audits = {
-                folder.name: audit(run, dataset, executor) for folder, run in answered.items() if run.has_own_tests
-            }
-            write_study_files(study, experiments, audits, always_published=published)
+            for run in answered:  # a ladder asks for tests wherever a task brings none
+                if run.settings.recipe.writes_tests or "generated" in run.test_origins:
+                    study.audits[run.folder] = Audit(run, dataset, executor)
+            write_study_files(study, always_published=published)
             if as_json:
-                print(json.dumps(as_data(study, experiments, audits) | {"spent": model.spent.model_dump()}, indent=2))
+                print(json.dumps(as_data(study, experiments) | {"spent": model.spent.model_dump()}, indent=2))
             else:
-                print(overview(study, experiments, always_published=published, advise=not model.is_replay))
+                print(overview(study, always_published=published, advise=not model.is_replay))
             log.info("The tables, plots and results.csv are in %s. `codecot report` shows each task.", study.folder)
-    require_complete_study(study, experiments, runs)
+    require_complete(*study.cells())
 
 
 def _experiments(
@@ -130,7 +129,7 @@ def _experiments(
 
 def _read_grid(axes: Mapping[str, str], base: RecipeOptions, seeds: int) -> dict[str, "ProgramSpec"]:
     """Returns the program of every combination of values, by its label. Each is what `run` makes of the same flags."""
-    from codecot.studies.summary import recipe_name
+    from codecot.studies.runs import recipe_name
 
     starts = {label: options.spec() for label, options in _starting_options(axes, base).items()}
     recipe = next(iter(starts.values())).recipe

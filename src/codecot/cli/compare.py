@@ -31,48 +31,47 @@ def compare(
     """Compare two runs task by task: what B fixed and broke, whether that is more than noise, and what it cost."""
     from codecot.studies.comparison import compare, read_scores
     from codecot.studies.runs import grade_plus
-    from codecot.studies.summary import Summary
+    from codecot.studies.summary import model_names, origin
 
-    paths = {"before": _run_folder(before), "after": _run_folder(after)}
-    runs = {path: _read_run(path) for path in paths.values() if path.is_dir()}
-    comparison = compare(*(runs[path].scores if path in runs else read_scores(path) for path in paths.values()))
+    paths = {"before": before, "after": after}
+    runs = {side: run for side, path in paths.items() if (run := _run_at(path))}
+    comparison = compare(*(runs[side].scores if side in runs else read_scores(path) for side, path in paths.items()))
     if comparison is None:
         raise InputError("These have no answered task in common. Run both on the same data set and --split.")
     on_plus = None
-    if plus_options.is_given and (files := [path for path in paths.values() if path not in runs]):
+    if plus_options.is_given and (files := [path for side, path in paths.items() if side not in runs]):
         raise InputError(f"--plus takes run folders. For {files[0]}, run `codecot score --out` on the plus data set.")
-    if first := runs.get(paths["before"]):
+    if first := runs.get("before"):
         python = first.settings.dataset_options.get("python")
         if plus := plus_options.load(first.settings.dataset, list(comparison.before.verdicts), python):
-            grade_plus(runs, plus)
-            on_plus = compare(*(runs[path].plus_scores for path in paths.values()))
+            on_plus = compare(*(run.plus_scores for run in grade_plus(list(runs.values()), plus)))
 
-    sides = {side: Summary(runs[path]) for side, path in paths.items() if path in runs}
-    if as_json:
-        fields = comparison.as_json() | ({"plus": on_plus.as_json()} if on_plus else {})
-        print(json.dumps(fields | {side: fields[side] | own.origin_json() for side, own in sides.items()}, indent=2))
-        return
-    lines = [*comparison.lines(), *(f"The run {side} is {own.origin(sides.values())}." for side, own in sides.items())]
+    fields, lines = comparison.as_json() | ({"plus": on_plus.as_json()} if on_plus else {}), list(comparison.lines())
+    for side, run in runs.items():
+        fields[side] |= origin(run)
+        versions = [f"answered as {' and '.join(own)}" for own in fields[side]["model_versions"].values()]
+        versions += [f"revision {revision}" for revision in fields[side]["model_revisions"].values()]
+        model = (
+            f"{run.settings.model_name(model_names(runs.values()))} ({', '.join(versions) or 'no version is known'})"
+        )
+        lines.append(f"The run {side} is {run.name} with {model}{f', {run.date[:10]}' if run.date else ''}.")
     lines += ["", "By the plus tests:", *on_plus.lines(with_cost=False)] if on_plus else []
-    print(printable("\n".join(lines)))
+    print(json.dumps(fields, indent=2) if as_json else printable("\n".join(lines)))
 
 
-def _run_folder(path: Path) -> Path:
-    """Returns the folder of a run's own file, and any other path as it is."""
+def _run_at(path: Path) -> "Run | None":
+    """Reads the run whose folder or own file this is. Returns None for any other file."""
     from codecot.storage.text import read_rows
-    from codecot.studies.runs import RESULTS, RUN_MANIFEST
+    from codecot.studies.runs import RESULTS, RUN_MANIFEST, read_run
 
-    if path.name not in (RUN_MANIFEST, RESULTS) or not (path.parent / RUN_MANIFEST).is_file():
-        return path
-    return path if path.name == RESULTS and any("passed" in row for _, row in read_rows(path)) else path.parent
-
-
-def _read_run(folder: Path) -> "Run":
-    from codecot.studies.runs import RUN_MANIFEST, read_run
-
-    if not (folder / RUN_MANIFEST).exists() and (below := sorted(folder.rglob(RUN_MANIFEST))):
-        raise InputError(f"{folder} is not one run. Name a run in it, such as {below[0].parent}.")
-    run = read_run(folder)
-    if not run.is_complete:
-        log.warning("%s is incomplete: %s got no answer.", folder, f"{run.missing:,}")
+    is_own = path.name in (RUN_MANIFEST, RESULTS) and (path.parent / RUN_MANIFEST).is_file()
+    if is_own and not (path.name == RESULTS and any("passed" in row for _, row in read_rows(path))):
+        path = path.parent
+    if not path.is_dir():
+        return None
+    if not (path / RUN_MANIFEST).exists() and (below := sorted(path.rglob(RUN_MANIFEST))):
+        raise InputError(f"{path} is not one run. Name a run in it, such as {below[0].parent}.")
+    run = read_run(path)
+    if run.missing:
+        log.warning("%s is incomplete: %s got no answer.", path, f"{run.missing:,}")
     return run

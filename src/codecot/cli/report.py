@@ -21,7 +21,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page: what to deploy, its gain and its cost, an audit of the tests, and every task."""
-    from codecot.reporting.html.contents import gather
+    from codecot.reporting.html.contents import Contents
     from codecot.reporting.html.page import render
 
     out = out or folder / "report.html"
@@ -29,5 +29,5 @@ def report(
         raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'report.html'}.")
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out would overwrite {out}, which is not a web page. Give a name that ends in .html.")
-    write_atomically(out, render(gather(folder, dataset, python)))
+    write_atomically(out, render(Contents(folder, dataset, python)))
     print(printable(str(out)))

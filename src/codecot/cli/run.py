@@ -40,6 +40,7 @@ def run(
     from codecot.reporting.tables import as_text
     from codecot.studies.runner import Runner, require_complete
     from codecot.studies.runs import earlier_run, grade_plus
+    from codecot.studies.summary import run_notes, summary, summary_lines, write_results_csv
 
     spec = recipe_options.spec()
     dataset, problems = task_options.load()
@@ -59,13 +60,15 @@ def run(
     with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
         runner = replace(runner, executor=executor)
         finished = runner.run_into(out, settings, advance)
-        if plus and finished.results and not finished.stopped_by:
-            grade_plus({out: finished}, plus, executor)
-        summary = runner.sum_up(finished, out) if finished.results else None
-    if summary and as_json:
-        print(json.dumps(summary.as_json() | {"spent": model.spent.model_dump()}, indent=2))
-    elif summary:
-        rungs = rung_table([summary])
+        if finished.results:
+            if plus and not finished.stopped_by:
+                (finished,) = grade_plus([finished], plus, executor)
+            finished = runner.checked(finished)
+            write_results_csv(out, [finished])
+    if finished.results and as_json:
+        print(json.dumps(summary(finished) | {"spent": model.spent.model_dump()}, indent=2))
+    elif finished.results:
+        rungs, notes = rung_table([finished]), run_notes(finished, advise=not model.is_replay)
         ladder = [as_text(rungs), *rungs.notes] if rungs.rows else []
-        print(printable("\n".join([*summary.lines(model.spent), *ladder, *summary.notes(advise=not model.is_replay)])))
+        print(printable("\n".join([*summary_lines(finished, model.spent), *ladder, *notes])))
     require_complete(finished)

@@ -24,7 +24,7 @@ from codecot.recipe import STRATEGIES
 from codecot.reporting.searches import Row, SearchResult
 from codecot.studies.runs import Run, RunSettings
 from codecot.studies.statistics import Mean
-from codecot.studies.summary import Summary, short_model_name, summarise
+from codecot.studies.summary import named, short_model_name
 from codecot.wording import counted, printable
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart. Shapes take over when they run out.
@@ -105,15 +105,15 @@ def front_plot(
     if max_cost is not None and max_cost <= max(point.cost for point in points):
         axes.axvline(scale * max_cost, color="black", linestyle=":", label="--max-cost")
 
-    named = [point for point in ranked if point.name][:_MOST_NAMES]
-    if any(point.used_examples for point in named):
+    labelled = [point for point in ranked if point.name][:_MOST_NAMES]
+    if any(point.used_examples for point in labelled):
         axes.plot([], [], " ", label="\N{DAGGER} ran the task's examples")
     columns = round(size[0] / 2)
     figure.legend(
         loc="outside upper right", ncols=columns, frameon=False, fontsize=9, columnspacing=1, handlelength=1.4
     )
     names = []
-    for point in named:
+    for point in labelled:
         text = _wrapped(point.name, size) + " \N{DAGGER}" * point.used_examples
         colour, weight = (colours[point], "bold") if point in colours else ("#444444", "normal")
         names.append(axes.annotate(text, places[point], (0, 0), color=colour, weight=weight, **_NAME_STYLE))
@@ -212,7 +212,7 @@ def _spots(centred: Bbox) -> Iterator[_Spot]:
         yield _Spot(Bbox.from_bounds(left, bottom, *centred.size), (x, y), Path([(x, y), end]), distance)
 
 
-def cost_plot(runs: Sequence[Summary], size: tuple[float, float] = WIDE) -> Figure | None:
+def cost_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure | None:
     """Plot runs by `front_plot`: in dollars where all have a price, else in tokens. None for fewer than two."""
     scored = [(run, score) for run in runs if (score := run.scores.pass_at())]
     if len(scored) < 2:
@@ -221,11 +221,11 @@ def cost_plot(runs: Sequence[Summary], size: tuple[float, float] = WIDE) -> Figu
     points = []
     for run, score in scored:
         dollars, tokens = run.unit_cost.rank
-        name = run.name + " (incomplete)" * (not run.run.is_complete)
+        name = run.name + " (incomplete)" * (not run.is_complete)
         points.append(
             Point(name, dollars / 1000 if is_priced else tokens, score.value, score.interval, run.used_examples)
         )
-    complete = [point for point, (run, _) in zip(points, scored, strict=True) if run.run.is_complete]
+    complete = [point for point, (run, _) in zip(points, scored, strict=True) if run.is_complete]
     figure = front_plot(points, "dollars" if is_priced else "tokens", best=front_of(complete or points)[-1], size=size)
     if any(run.unit_cost.unit == "answer" for run, _ in scored):
         figure.axes[0].set_xlabel("Dollars for 1,000 answers" if is_priced else "Tokens an answer")
@@ -257,7 +257,7 @@ def _drafts(row: Row, names_model: bool) -> str:
     return f"{short_model_name(row.model)}:{drafts}" if names_model else counted(drafts, "draft")
 
 
-def knob_plot(runs: Sequence[Summary], knob: str, size: tuple[float, float] = WIDE) -> Figure | None:
+def knob_plot(runs: Sequence[Run], knob: str, size: tuple[float, float] = WIDE) -> Figure | None:
     """Draw a line for each set of runs that differ only in `knob`, of `PLOTTED_KNOBS`. None without such a set."""
     families: defaultdict[str, dict[int, Mean]] = defaultdict(dict)
     namesakes = {}
@@ -280,7 +280,7 @@ def knob_plot(runs: Sequence[Summary], knob: str, size: tuple[float, float] = WI
         axes.plot(places, scores, f"{shape}-", color=colour, clip_on=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     _keep_to_percentages(axes)
-    labels = [_wrapped(each.name, size) for each in summarise([namesakes[key] for key in keys])]
+    labels = [_wrapped(each.name, size) for each in named([namesakes[key] for key in keys])]
     figure.legend(axes.lines, labels, loc="outside lower center", frameon=False, fontsize=9)
     return figure
 

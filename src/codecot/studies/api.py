@@ -22,6 +22,7 @@ from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow
 from codecot.recipe import Recipe, Requirements
 from codecot.solution import Solution
 from codecot.studies.runner import Runner, require_complete
+from codecot.studies.summary import summary, write_results_csv
 from codecot.task import Task
 
 _MOST_FAILURES = 3
@@ -67,7 +68,6 @@ def evaluate(
         raise InputError(f'The {split} split of {loaded.name} is empty. Use split="all".')
     own = (each.lm for each in predictors_of(program).values() if each.lm)
     model = model_for(program.connected_model() or next(own, None) or connect())
-
     model.confirm(always=True)  # the program may have been connected long ago
 
     spec = _spec_of(program)
@@ -76,8 +76,10 @@ def evaluate(
     folder = Path(out).expanduser() if out else None
     run = runner.run_into(folder, settings) if folder else runner.run(settings)
     require_complete(run)
+    if folder:
+        write_results_csv(folder, [run])
     # Only DSPy knows which replies of a plain `dspy.LM` came from its cache.
-    return runner.sum_up(run, folder).as_json() | {"spent": model.spent.model_dump() if model.tells_dspy else None}
+    return summary(runner.checked(run)) | {"spent": model.spent.model_dump() if model.tells_dspy else None}
 
 
 def _spec_of(program: CodeCoT) -> ProgramSpec:
@@ -93,9 +95,8 @@ def _spec_of(program: CodeCoT) -> ProgramSpec:
         return twin
 
     name = f"a program in Python ({', '.join([*needs.code.values(), *needs.models.values()]) or 'CodeCoT'})"
-    return ProgramSpec(
-        program.recipe, Workflow(compose, program.recipe, name, sha256(name.encode()).hexdigest()), prompts
-    )
+    workflow = Workflow(compose, program.recipe, name, sha256(name.encode()).hexdigest())
+    return ProgramSpec(program.recipe, workflow, prompts)
 
 
 class Splits(NamedTuple):

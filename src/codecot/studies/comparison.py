@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,23 @@ from codecot.evaluation.rows import id_text
 from codecot.exchange import Cost
 from codecot.recipe import STRATEGIES
 from codecot.storage.tables import read_table
+from codecot.studies.runs import Run
 from codecot.studies.scoring import Scores
 from codecot.studies.statistics import PairedTest
-from codecot.studies.summary import Summary, pool_seeds
+from codecot.studies.summary import pool_seeds
 from codecot.wording import counted, first_few
 
 log = logging.getLogger(__name__)
 
 _MOST_NAMES = 12
+_VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
 class Comparison(PairedTest):
     """The change in pass@1 on the tasks that two sides share. `before` and `after` are their scores on those.
 
     With several samples a task, `fixed` and `broken` are the tasks whose share of passing samples rose and fell.
+    `headings` says what to call those two.
     """
 
     def __init__(self, before: Scores, after: Scores, task_ids: Sequence[str]) -> None:
@@ -34,30 +36,19 @@ class Comparison(PairedTest):
         old, new = self.before.by_task(), self.after.by_task()
         self.fixed = [task_id for task_id in task_ids if new[task_id] > old[task_id]]
         self.broken = [task_id for task_id in task_ids if new[task_id] < old[task_id]]
+        self.is_sampled = max(self.before.samples, self.after.samples) > self.tasks
+        self.headings = ("Passed more often", "Passed less often") if self.is_sampled else ("Fixed", "Broken")
         super().__init__(new[task_id] - old[task_id] for task_id in task_ids)
 
-    @property
-    def is_sampled(self) -> bool:
-        return max(self.before.samples, self.after.samples) > self.tasks
-
-    @property
-    def headings(self) -> tuple[str, str]:
-        """What to call `fixed` and `broken`."""
-        return ("Passed more often", "Passed less often") if self.is_sampled else ("Fixed", "Broken")
-
-    @property
+    @cached_property
     def cost_change(self) -> Cost | None:
         """After less before. None where a side's cost is unknown."""
         before, after = _cost(self.before), _cost(self.after)
-        if before is None or after is None:
-            return None
-        negated: dict[str, Any] = {name: None if value is None else -value for name, value in before}
-        return after + Cost(**negated)
+        return before and after and after + Cost(**{name: value and -value for name, value in before})
 
     def cost_text(self) -> str:
         """For example `+2,948 tokens, +$0.0181`. Empty where a side's cost is unknown."""
-        change = self.cost_change
-        if change is None:
+        if not (change := self.cost_change):
             return ""
         price = "" if change.dollars is None else f", {'-' if change.dollars < 0 else '+'}${abs(change.dollars):,.4f}"
         return f"{change.tokens:+,} tokens{price}"
@@ -67,19 +58,15 @@ class Comparison(PairedTest):
             cost = _cost(scores)
             return scores.as_json(is_part=True) | {"left_out": left_out, "cost": cost and cost.model_dump()}
 
-        change = self.cost_change
         return {
             "tasks": self.tasks,
             "before": side(self.before, self.left_out[0]),
             "after": side(self.after, self.left_out[1]),
-            "fixed": self.fixed,
-            "broken": self.broken,
-            "difference": self.difference,
-            "interval": self.interval,
+            **{name: getattr(self, name) for name in ("fixed", "broken", "difference", "interval")},
             "test": self.name,
             "p": self.p,
             "within_noise": self.within_noise,
-            "cost_change": change and change.model_dump(),
+            "cost_change": self.cost_change and self.cost_change.model_dump(),
         }
 
     def lines(self, *, with_cost: bool = True) -> Iterator[str]:
@@ -115,36 +102,27 @@ def compare(before: Scores | None, after: Scores | None) -> Comparison | None:
     return Comparison(before, after, shared) if shared else None
 
 
-@dataclass(frozen=True)
 class Answer:
-    """What some runs on the same tasks come to: which did best, by how much, and at what cost."""
+    """What some named runs on the same tasks come to: which did best, by how much, and at what cost.
 
-    best: Summary
-    baseline: Summary
-    rivals: Sequence[Summary]  # the other runs that the best was picked from
-    unfinished: Sequence[str]  # the names of the incomplete runs, also of those without any answer
+    At least one of them must have a result. Those that differ only in their seed count as one.
+    """
 
-    @cached_property
-    def comparison(self) -> Comparison | None:
-        """From the baseline to the best run. None where they are one run, or share no answered task."""
-        return None if self.best is self.baseline else compare(self.baseline.scores, self.best.scores)
-
-    @cached_property
-    def tied(self) -> list[Summary]:
-        """The rivals that the best run does not beat beyond noise, the cheapest first."""
-        changes = [(rival, compare(rival.scores, self.best.scores)) for rival in self.rivals]
-        tied = [rival for rival, change in changes if change is None or change.verdict != "real gain"]
-        return sorted(tied, key=lambda rival: rival.unit_cost.rank)
-
-    @property
-    def is_clear(self) -> bool:
-        return bool(self.rivals) and not self.tied
-
-    @property
-    def best_without_examples(self) -> Summary | None:
-        """Only where the best run ran the docstrings' examples."""
-        others = [rival for rival in self.rivals if self.best.used_examples and not rival.used_examples]
-        return min(others, key=_rank, default=None)
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = pool_seeds(runs)
+        answered = [run for run in self.runs if run.results]
+        self.best = best = min(answered, key=_rank)
+        self.baseline = baseline_of(best, answered)
+        self.rivals = [run for run in answered if run is not best]
+        self.comparison = None if best is self.baseline else compare(self.baseline.scores, best.scores)
+        changes = {rival: compare(rival.scores, best.scores) for rival in self.rivals}
+        tied = [rival for rival, change in changes.items() if change is None or change.verdict != "real gain"]
+        self.tied = sorted(tied, key=lambda rival: rival.unit_cost.rank)  # those not beaten beyond noise
+        self.is_clear = bool(self.rivals) and not tied
+        others = [rival for rival in self.rivals if best.used_examples and not rival.used_examples]
+        self.best_without_examples = min(others, key=_rank, default=None)
+        name = self.baseline.name
+        self._baseline_name = f"the plain prompt ({name})" if _is_plain(self.baseline) else name
 
     @property
     def headline(self) -> str:
@@ -176,26 +154,23 @@ class Answer:
     def cost(self) -> str:
         """What an answer of the best run cost, beside one of the baseline."""
         own, usual = self.best.unit_cost, self.baseline.unit_cost
-        if self.best is not self.baseline:
-            for unit, ours, theirs in zip(("dollars", "tokens"), own.rank, usual.rank, strict=True):
-                if ours and theirs:
-                    return f"It cost {own}: {ours / theirs:.1f} times the {unit} of {self.baseline.name}."
+        for unit, ours, theirs in zip(("dollars", "tokens"), own.rank, usual.rank, strict=True):
+            if ours and theirs and self.best is not self.baseline:
+                return f"It cost {own}: {ours / theirs:.1f} times the {unit} of {self.baseline.name}."
         return f"It cost {own}."
 
     @property
     def caveats(self) -> list[str]:
         """What a reader must know before quoting the answer."""
-        best, k, notes = self.best, self.best.scores.ks[-1], []
-        if not (best.run.is_complete and self.baseline.run.is_complete):
+        best, k, tries, notes = self.best, self.best.scores.ks[-1], len(self.rivals), []
+        if best.missing or self.baseline.missing:
             notes.append("The runs are incomplete, so this covers only the tasks that were answered.")
-        elif self.unfinished:
-            notes.append(f"An incomplete run cannot win, so finishing {first_few(self.unfinished)} may change this.")
-        if self.comparison and self.comparison.may_be_luck(len(self.rivals)):
-            notes.append(
-                f"As the best of {len(self.rivals) + 1} runs it may still be luck, so confirm it on other tasks."
-            )
+        elif unfinished := [run.name for run in self.runs if run.missing]:
+            notes.append(f"An incomplete run cannot win, so finishing {first_few(unfinished)} may change this.")
+        if self.comparison and self.comparison.may_be_luck(tries):
+            notes.append(f"As the best of {tries + 1} runs it may still be luck, so confirm it on other tasks.")
         at_k = {each.name: mean.value for each in [best, *self.rivals] if k > 1 and (mean := each.scores.pass_at(k))}
-        if (leader := max(at_k, key=at_k.__getitem__, default=best.name)) != best.name and best.name in at_k:
+        if best.name in at_k and (leader := max(at_k, key=at_k.__getitem__)) != best.name:
             notes.append(f"At pass@{k}, {leader} leads instead, with {at_k[leader]:.1%} against {at_k[best.name]:.1%}.")
         if best.used_examples:
             notes.append(f"{best.name} runs the examples in each task's docstring, and those overlap the hidden tests.")
@@ -208,74 +183,55 @@ class Answer:
         return " ".join(filter(None, [self.headline, self.gain, self.cost, recipe, *self.caveats]))
 
     def as_json(self) -> dict[str, Any]:
+        def figures(run: Run) -> dict[str, Any]:
+            return {
+                "name": run.name,
+                "model": run.settings.model_name(),
+                "recipe": dict(run.settings.recipe),
+                "pass@1": run.pass_at_1,
+                **run.unit_cost.as_json(),
+                "dollars_a_task": run.unit_cost.dollars and run.unit_cost.dollars.value / 1000,
+                "used_examples": run.used_examples,
+            }
+
         return {
-            "best": _figures(self.best),
-            "baseline": _figures(self.baseline),
+            "best": figures(self.best),
+            "baseline": figures(self.baseline),
             "comparison": self.comparison and self.comparison.as_json(),
             "runs": len(self.rivals) + 1,
             "within_noise_of": [rival.name for rival in self.tied],
-            "best_without_examples": self.best_without_examples and _figures(self.best_without_examples),
+            "best_without_examples": self.best_without_examples and figures(self.best_without_examples),
             "text": str(self),
         }
 
-    @property
-    def _baseline_name(self) -> str:
-        return f"the plain prompt ({self.baseline.name})" if is_plain(self.baseline) else self.baseline.name
 
-
-def find_answer(summaries: Sequence[Summary]) -> Answer | None:
-    """Picks the complete run with the highest pass@1, and the cheaper of equals. None if no run has a result."""
-    summaries = pool_seeds(summaries)
-    answered = [summary for summary in summaries if summary.run.results]
-    if not answered:
-        return None
-    best = min(answered, key=_rank)
-    rivals = [summary for summary in answered if summary is not best]
-    unfinished = [summary.name for summary in summaries if not summary.run.is_complete]
-    return Answer(best, baseline_of(best, answered), rivals, unfinished)
-
-
-def baseline_of(summary: Summary, summaries: Sequence[Summary]) -> Summary:
+def baseline_of(run: Run, runs: Sequence[Run]) -> Run:
     """Picks what a run is set against: the plain prompt on its (first) model if that was run, and else the first."""
-    own = summary.settings
 
-    def unlikeness(other: Summary) -> tuple[bool, ...]:
-        theirs = other.settings
+    def unlikeness(other: Run) -> tuple[bool, ...]:
+        own, theirs = run.settings, other.settings
         is_standard = all(getattr(theirs.recipe, knob) == value for knob, value in STRATEGIES["standard"])
         is_alike = theirs.model.identity == own.model.identity and not theirs.ladder_models
-        return not is_alike, not is_plain(other), not is_standard, theirs.samples != own.samples
+        return not is_alike, not _is_plain(other), not is_standard, theirs.samples != own.samples
 
-    return min(summaries, key=unlikeness)
+    return min(runs, key=unlikeness)
 
 
-def is_plain(summary: Summary) -> bool:
+def _is_plain(run: Run) -> bool:
     """Says whether the run asked once, for code alone. Tuned prompts or a workflow make `standard` something else."""
-    settings = summary.settings
-    return settings.recipe == STRATEGIES["standard"] and not (settings.prompts or settings.workflow)
+    return run.settings.recipe == STRATEGIES["standard"] and not (run.settings.prompts or run.settings.workflow)
 
 
-def _rank(summary: Summary) -> tuple[float, ...]:
-    return not summary.run.is_complete, -round(summary.pass_at_1, 9), *summary.unit_cost.rank
+def _rank(run: Run) -> tuple[float, ...]:
+    """Sorts first the complete run with the highest pass@1, and the cheaper of equals."""
+    return not run.is_complete, -round(run.pass_at_1, 9), *run.unit_cost.rank
 
 
-def _score(summary: Summary) -> str:
-    scores = summary.scores
+def _score(run: Run) -> str:
+    scores = run.scores
     if scores.samples > scores.tasks:
-        return f"{summary.pass_at_1:.1%} of its {scores.samples:,} answers to {counted(scores.tasks, 'task')}"
-    return f"{scores.passed:,} of {counted(scores.tasks, 'task')} ({summary.pass_at_1:.1%})"
-
-
-def _figures(summary: Summary) -> dict[str, Any]:
-    cost = summary.unit_cost
-    return {
-        "name": summary.name,
-        "model": summary.settings.model_name,
-        "recipe": dict(summary.settings.recipe),
-        "pass@1": summary.pass_at_1,
-        **cost.as_json(),
-        "dollars_a_task": cost.dollars and cost.dollars.value / 1000,
-        "used_examples": summary.used_examples,
-    }
+        return f"{run.pass_at_1:.1%} of its {scores.samples:,} answers to {counted(scores.tasks, 'task')}"
+    return f"{scores.passed:,} of {counted(scores.tasks, 'task')} ({run.pass_at_1:.1%})"
 
 
 def read_scores(path: Path) -> Scores:
@@ -287,10 +243,14 @@ def read_scores(path: Path) -> Scores:
             continue
         # `score` notes the data set, and its spelling of the id. Other graders' files have only the row's own id.
         graded_as = row["graded_as"] if isinstance(row.get("graded_as"), dict) else {}
-        task_id = id_text(graded_as.get("task_id", row.get("task_id")))
+        task_id, where = id_text(graded_as.get("task_id", row.get("task_id"))), f"{path}, {place}"
         if not task_id:
-            raise InputError(f'{path}, {place}: "task_id" is missing. Give the file that `score --out` wrote.')
-        verdicts.setdefault(task_id, []).append(_passed(row, f"{path}, {place}"))
+            raise InputError(f'{where}: "task_id" is missing. Give the file that `score --out` wrote.')
+        if "passed" not in row:
+            raise InputError(f'{where}: the row has no "passed". Grade it first: codecot score SAMPLES --out RESULTS')
+        if (verdict := _VERDICTS.get(str(row["passed"]).strip().lower())) is None:
+            raise InputError(f'{where}: "passed" must be true or false, not {repr(row["passed"])[:60]}.')
+        verdicts.setdefault(task_id, []).append(verdict)
         if "sha256" in graded_as:
             datasets[str(graded_as["sha256"])] = str(graded_as.get("dataset"))
     if not verdicts:
@@ -302,12 +262,3 @@ def read_scores(path: Path) -> Scores:
         return Scores(verdicts)
     ((sha256, name),) = datasets.items()
     return Scores(verdicts, name, sha256)
-
-
-def _passed(row: dict[str, Any], where: str) -> bool:
-    if "passed" not in row:
-        raise InputError(f'{where}: the row has no "passed". Grade it first: codecot score SAMPLES --out RESULTS')
-    verdict = str(row["passed"]).strip().lower()
-    if verdict not in ("true", "false", "1", "0", "1.0", "0.0"):
-        raise InputError(f'{where}: "passed" must be true or false, not {repr(row["passed"])[:60]}.')
-    return verdict in ("true", "1", "1.0")

@@ -25,6 +25,7 @@ _MOST_ANSWERS = 1000
 _FEWEST_TASKS = 8
 _SHORT_REPLY_TOKENS = 10
 _LONG_REPLY_TOKENS = 640
+_COUNTS = ("requests", "prompt_tokens", "completion_tokens")
 _GUESS = f"guess-{secrets.token_hex(8)}"  # marks a made-up reply, which no model could write by chance
 _FIELD = re.compile(r"^(?:<(\w+)>|(\[\[ ## \w+ ## \]\]))", re.MULTILINE)
 
@@ -73,16 +74,21 @@ def estimate(runner: Runner, runs: Sequence[RunSettings]) -> Estimate:
     count = min(len(task_ids), max(_FEWEST_TASKS, len(task_ids) * _MOST_ANSWERS // max(answers, 1)))
     tried = {task_ids[n * len(task_ids) // count] for n in range(count)}
 
-    worst = _rehearse(runner, planned, tried, is_lucky=False)
-    best = _rehearse(runner, planned, tried, is_lucky=True) if worst.guessed else worst
-    scale = len(task_ids) / max(count, 1)
+    asked, worst = _rehearse(runner, planned, tried, is_lucky=False)
+    best = _rehearse(runner, planned, tried, is_lucky=True)[1] if worst else worst
+    scale, prices = len(task_ids) / max(count, 1), {peer.name: peer.price for peer in runner.model.peers}
+
+    def cost(guessed: Mapping[str, tuple[str, Cost]], names: Sequence[str]) -> Cost:
+        costs = [cost for name, cost in guessed.values() if name in names]
+        total = Cost.total(costs or (priced(Cost(), prices.get(name)) for name in names))
+        counts = {name: round(getattr(total, name) * scale) for name in _COUNTS}
+        return Cost(**counts, dollars=total.dollars and total.dollars * scale)
 
     def part(names: Sequence[str]) -> Estimate:
-        least, most = (guesser.cost(names, scale) for guesser in (best, worst))
-        stored = sum(name in names for key, name in worst.asked.items() if key not in worst.guessed)
-        return Estimate(least, most, round(stored * scale), count, len(task_ids))
+        stored = sum(name in names for key, name in asked.items() if key not in worst)
+        return Estimate(cost(best, names), cost(worst, names), round(stored * scale), count, len(task_ids))
 
-    names = list(dict.fromkeys([*(model.name for each in runs for model in each.models), *worst.asked.values()]))
+    names = list(dict.fromkeys([*(model.name for each in runs for model in each.models), *asked.values()]))
     return replace(part(names), by_model={name: part([name]) for name in names})
 
 
@@ -99,67 +105,45 @@ def _with_most_steps(runs: Sequence[RunSettings]) -> list[RunSettings]:
     return list({but_for_steps(each): each for each in sorted(runs, key=lambda each: each.recipe.steps)}.values())
 
 
-def _rehearse(runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *, is_lucky: bool) -> "_Guesser":
-    guesser = _Guesser(runner.model, is_lucky)
-    model = runner.model.offline(guesser.guess).through(guesser.note)
-    tasks = {problem.task.task_id: problem.task for problem in runner.dataset.problems}
-    programs = [runner.program(settings, model) for settings in runs]
+def _rehearse(
+    runner: Runner, runs: Sequence[RunSettings], task_ids: set[str], *, is_lucky: bool
+) -> tuple[dict[str, str], dict[str, tuple[str, Cost]]]:
+    """Returns, by key, the model of every request, and the model and cost of each that the store could not answer."""
+    asked, guessed = {}, {}
 
-    def solve(task_id: str) -> None:
-        for program, settings in zip(programs, runs, strict=True):
-            for sample in settings.sample_numbers if task_id in settings.task_ids else ():
-                program.solve(_with_guesses(environment_for(tasks[task_id]), is_lucky), sample, settings.seed)
-
-    with ThreadPoolExecutor(4) as pool:  # stored code really runs, since its failures are quoted in the next request
-        try:
-            list(pool.map(solve, task_ids))
-        except Exception as error:
-            if not (guesser.guessed and (place := in_workflow(error))):
-                raise
-            why = (
-                "A dry run makes its replies up, and they are not Python. If that is the cause, try --limit 1 instead."
-            )
-            raise InputError(f"{place}\n{why}") from error
-    return guesser
-
-
-class _Guesser:
-    """Notes every request, and makes up a reply to each that the store cannot answer."""
-
-    def __init__(self, model: Model, is_lucky: bool) -> None:
-        self._is_lucky = is_lucky
-        self._prices = {peer.name: peer.price for peer in model.peers}
-        self.asked: dict[str, str] = {}  # the name of each request's model, by its key
-        self.guessed: dict[str, Cost] = {}
-
-    def note(self, key: str, ask: Callable[[], Exchange]) -> Exchange:
+    def note(key: str, ask: Callable[[], Exchange]) -> Exchange:
         exchange = ask()
-        self.asked[key] = exchange.model
+        asked[key] = exchange.model
         return exchange
 
-    def guess(self, model: Model, request: Request) -> Reply:
+    def guess(model: Model, request: Request) -> Reply:
+        prompt = math.ceil(sum(len(message.content) for message in request.messages) / (5 if is_lucky else 3))
+        # A high limit is that of a model that thinks at length before it answers.
+        reply = _SHORT_REPLY_TOKENS if is_lucky else max(_LONG_REPLY_TOKENS, request.max_tokens // 4)
+        cost = Cost(requests=1, prompt_tokens=prompt, completion_tokens=min(reply, request.max_tokens))
         key = request.key(model.source.identity)
-        self.guessed[key] = priced(self._guess_cost(request), model.price)
-        text = f"{_GUESS} {key}"
+        guessed[key], text = (model.name, priced(cost, model.price)), f"{_GUESS} {key}"
         # A user's predictor wants its fields, as DSPy's adapter marked them in the instructions.
         marks = dict.fromkeys(_FIELD.findall(request.messages[0].content))
         fields = [f"<{tag}>{text}</{tag}>" if tag else f"{header}\n{text}" for tag, header in marks]
         return Reply(text="\n".join(fields) or text, prompt_tokens=0, completion_tokens=0, seconds=0)
 
-    def _guess_cost(self, request: Request) -> Cost:
-        characters = sum(len(message.content) for message in request.messages)
-        # A high limit is that of a model that thinks at length before it answers.
-        reply = _SHORT_REPLY_TOKENS if self._is_lucky else max(_LONG_REPLY_TOKENS, request.max_tokens // 4)
-        prompt = math.ceil(characters / (5 if self._is_lucky else 3))
-        return Cost(requests=1, prompt_tokens=prompt, completion_tokens=min(reply, request.max_tokens))
+    def solve(task_id: str) -> None:
+        for program, settings in zip(programs, runs, strict=True):
+            for sample in settings.sample_numbers if task_id in settings.task_ids else ():
+                environment = _with_guesses(environment_for(runner.problem(task_id).task), is_lucky)
+                program.solve(environment, sample, settings.seed)
 
-    def cost(self, names: Sequence[str], scale: float) -> Cost:
-        costs = [cost for key, cost in self.guessed.items() if self.asked.get(key) in names]
-        total = Cost.total(costs or (priced(Cost(), self._prices.get(name)) for name in names))
-        counts = {
-            name: round(getattr(total, name) * scale) for name in ("requests", "prompt_tokens", "completion_tokens")
-        }
-        return Cost(**counts, dollars=total.dollars and total.dollars * scale)
+    programs = [runner.program(settings, runner.model.offline(guess).through(note)) for settings in runs]
+    with ThreadPoolExecutor(4) as pool:  # stored code really runs, since its failures are quoted in the next request
+        try:
+            list(pool.map(solve, task_ids))
+        except Exception as error:
+            if not (guessed and (place := in_workflow(error))):
+                raise
+            why = "A dry run makes its replies up, and they are not Python. If that is the cause, try --limit 1."
+            raise InputError(f"{place}\n{why}") from error
+    return asked, guessed
 
 
 def _with_guesses(environment: Environment, is_lucky: bool) -> Environment:

@@ -4,10 +4,9 @@ import contextlib
 import contextvars
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -15,19 +14,16 @@ from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.dataset import Dataset, warn_of_unsound_tests
 from codecot.evaluation.grader import GRADING_VERSION, grade
 from codecot.evaluation.problem import Grade, Problem
-from codecot.exchange import Cost, Exchange
 from codecot.models.budget import priced
 from codecot.models.model import Model
 from codecot.models.request import ContextOverflow, MissingReply, ModelChanged, ModelError, RequestFailed, Unavailable
 from codecot.pipeline.environment import environment_for
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow
-from codecot.storage.files import locked
-from codecot.studies.csv_files import write_results_csv
-from codecot.studies.runs import Run, RunSettings, TaskResult, Unanswered, WorkflowFile, earlier_run, write_run
+from codecot.storage.files import locked, write_atomically
+from codecot.studies.runs import Run, RunSettings, TaskResult, Unanswered, WorkflowFile, earlier_run, grouped, write_run
 from codecot.studies.scoring import difficulties_of, find_broken_tasks, local_unless
-from codecot.studies.study import SHARED_SETTINGS, Experiment, Study, StudyPlan
-from codecot.studies.summary import Summary
+from codecot.studies.study import SHARED_SETTINGS, STUDY_MANIFEST, Experiment, Study, StudyPlan
 from codecot.wording import counted, first_few
 
 log = logging.getLogger(__name__)
@@ -50,6 +46,7 @@ class Runner:
     workers: int | None = None  # requests in flight at once; by default as suits the model and the executor
     executor: Executor | None = None
     workflow: Workflow = STOCK
+    grader: Callable[[Problem, str], Grade] | None = None  # grades a completion in place of the hidden tests
 
     def settings(
         self,
@@ -89,39 +86,47 @@ class Runner:
         """Builds the run's program on `view`, which is this runner's model or a view of it."""
         return ProgramSpec(settings.recipe, self.workflow, settings.prompts).build(view.named(settings.model.name))
 
+    def grade(self, problem: Problem, completion: str) -> Grade:
+        if self.grader or not self.executor:
+            return (self.grader or grade)(problem, completion)
+        return self.executor.submit(grade, problem, completion).result()
+
+    def _verdict(self, problem: Problem, completion: str) -> dict[str, str]:  # FORWARD
+        return asdict(self.grade(problem, completion))  # FORWARD
+
     def run(
         self, settings: RunSettings, *, earlier: Sequence[TaskResult] = (), on_result: OnResult = lambda result: None
     ) -> Run:
         """Works on all that `earlier` lacks. A failure or Ctrl-C is returned as the run's `stopped_by`, not raised."""
-        earlier = self._repriced(earlier, settings)
-        self._continue_from(earlier)
+        earlier = [self._repriced(result, settings) for result in earlier]
+        self.model.continue_from(Run(settings, earlier).exchanges)  # it must know which of its versions gave them
         for result in earlier:
             on_result(result)
         try:
-            run = self._work_through(settings, earlier, on_result)
+            run = self._work_through(Run(settings, earlier), on_result)
             self.model.confirm()  # after Ctrl-C too, or the folder and the store could keep other weights' replies
         except (ModelChanged, KeyboardInterrupt) as unconfirmed:
             # Nothing says which weights gave this call's results. The sound ones come back from the store.
             return Run(settings, earlier, stopped_by=unconfirmed)
         return run
 
-    def _work_through(self, settings: RunSettings, earlier: Sequence[TaskResult], on_result: OnResult) -> Run:
-        run, stop, interrupted = Run(settings), threading.Event(), threading.Event()
+    def _work_through(self, run: Run, on_result: OnResult) -> Run:
+        settings, stop, interrupted = run.settings, threading.Event(), threading.Event()
         workers = self.workers or default_workers(self.model.named(settings.model.name), self.executor)
         is_public = self.dataset.is_public and not (settings.prompts or settings.workflow)  # free of the user's text
         view = (self.model.public() if is_public else self.model).at_most(workers).until(interrupted.is_set)
         program = self.program(settings, view)
         wanted = [(task_id, sample) for task_id in settings.task_ids for sample in settings.sample_numbers]
-        done = {(result.task_id, result.sample): result for result in earlier}
+        done = {(result.task_id, result.sample): result for result in run.results}
+        unanswered: list[Unanswered] = []
+        stopped_by: BaseException | None = None
         unavailable: set[str] = set()  # the tasks since the last answer
         refused: set[str] = set()
         context = contextvars.copy_context()  # the caller's `dspy.context`, with its adapter and callbacks
 
         def work(job: tuple[str, int]) -> tuple[tuple[str, int], TaskResult | Exception | None]:
-            if stop.is_set():
-                return job, None
             try:
-                return job, context.copy().run(self.solve, program, self._problems[job[0]], job[1], settings.seed)
+                return job, None if stop.is_set() else context.copy().run(self._solve, program, *job, settings.seed)
             except Exception as error:  # a user's module may raise anything, and the results so far must be kept
                 if not isinstance(error, RequestFailed | MissingReply):
                     stop.set()
@@ -137,36 +142,51 @@ class Runner:
                         unavailable.clear()
                         on_result(outcome)
                     elif isinstance(outcome, RequestFailed | MissingReply):
-                        run.unanswered.append(Unanswered(task_id=job[0], sample=job[1], why=str(outcome)))
+                        unanswered.append(Unanswered(task_id=job[0], sample=job[1], why=str(outcome)))
                         if not isinstance(outcome, MissingReply | ContextOverflow):
                             (unavailable if isinstance(outcome, Unavailable) else refused).add(job[0])
                         if len(unavailable) >= _OUTAGE or (len(refused) >= _REFUSED and not done):
                             stop.set()
-                            run.stopped_by = run.stopped_by or ModelError(str(outcome))
+                            stopped_by = stopped_by or ModelError(str(outcome))
                     elif isinstance(outcome, ModelChanged):
                         raise outcome
-                    elif outcome is not None:
-                        run.stopped_by = run.stopped_by or outcome
+                    else:
+                        stopped_by = stopped_by or outcome
             except KeyboardInterrupt as interrupt:
-                run.stopped_by = interrupt
+                stopped_by = interrupt
                 interrupted.set()  # the tasks under way ask nothing more
             finally:
                 stop.set()
-        run.results = [done[job] for job in wanted if job in done]
-        return run
+        results = [done[job] for job in wanted if job in done]
+        return replace(run, results=results, unanswered=unanswered, stopped_by=stopped_by)
 
-    def solve(self, program: CodeCoT, problem: Problem, sample: int = 0, seed: int = 0) -> TaskResult:
+    def problem(self, task_id: str) -> Problem:
+        problem = self.dataset.find(task_id)
+        assert problem  # a run's tasks come from the data set
+        return problem
+
+    def _solve(self, program: CodeCoT, task_id: str, sample: int, seed: int) -> TaskResult:
         """The program gets the task alone. The hidden tests come in only once its answer is final."""
-        task = problem.task
+        task = self.problem(task_id).task
         solution = program.solve(environment_for(task, self.executor), sample, seed)
+        verdict = self._verdict(self.problem(task_id), solution.answer.completion)
         return TaskResult(
-            task_id=task.task_id,
+            task_id=task_id,
             sample=sample,
             prompt=task.prompt,
             entry_point=task.entry_point,
             solution=solution,
-            **self._verdict(problem, solution.answer.completion),
+            **verdict,
         )
+
+    def _regraded(self, result: TaskResult) -> TaskResult:
+        return result.model_copy(update=self._verdict(self.problem(result.task_id), result.solution.answer.completion))
+
+    def _repriced(self, result: TaskResult, settings: RunSettings) -> TaskResult:
+        """A price that is given only when a run is continued holds for the whole of it."""
+        prices = {peer.name: peer.price for peer in self.model.peers}
+        pairs = ((each.cost, prices.get(each.model or settings.model.name)) for each in result.solution.exchanges)
+        return result.with_costs(priced(cost, price) if price else cost for cost, price in pairs)
 
     def run_into(self, folder: Path, settings: RunSettings, on_result: OnResult = lambda result: None) -> Run:
         """Runs what `folder` still lacks and saves it, complete or not."""
@@ -186,23 +206,20 @@ class Runner:
             # A replay is there to derive everything again, and a workflow may import code that has changed since.
             kept = [] if self.model.is_replay or settings.workflow else earlier.results
             if earlier.grading < GRADING_VERSION:
-                kept = self._regraded(kept)
+                with local_unless(None) as threads:
+                    kept = list(threads.map(self._regraded, kept))
             run = self.run(settings, earlier=kept, on_result=note)
-            run.plus = earlier.plus
-            if len(run.results) == len(kept):
-                run.date = earlier.date
+            date = earlier.date if len(run.results) == len(kept) else run.date
+            run = replace(run, plus=earlier.plus, date=date, folder=folder)
             if len(run.results) >= len(earlier.results):
                 write_run(folder, run)
             return run
 
-    def sum_up(self, run: Run, folder: Path | None) -> Summary:
-        """Checks the tasks that the run's score rests on, and writes `results.csv` into its folder."""
+    def checked(self, run: Run) -> Run:
+        """Checks the tasks that the run's score rests on, and returns it with the broken ones."""
         self.warn_of_unsound_tasks([run])
         broken_tasks = {} if run.stopped_by else find_broken_tasks(run.scores, self.dataset, self.executor)
-        summary = Summary(run, broken_tasks=broken_tasks)
-        if folder:
-            write_results_csv(folder, {folder: summary})
-        return summary
+        return replace(run, broken_tasks=broken_tasks)
 
     def warn_of_unsound_tasks(self, runs: Sequence[Run]) -> None:
         if not any(isinstance(run.stopped_by, KeyboardInterrupt) for run in runs):  # Ctrl-C is not kept waiting
@@ -232,60 +249,27 @@ class Runner:
             ladder_models={rung.model: model for ladder in ladders for rung, model in ladder},
         )
 
-    def planned_runs(self, study: Study, experiments: Sequence[Experiment]) -> list[RunSettings]:
-        """Lists the distinct runs. Refuses, before anything is spent, a run folder that holds something else."""
-        runs = {study.run_folder(run.settings): run.settings for _, run in study.runs_of(*experiments)}
+    def planned_runs(self, study: Study) -> dict[Path, RunSettings]:
+        """Returns the distinct runs. Refuses, before anything is spent, a run folder that holds something else."""
+        runs = {cell.folder: cell.settings for cell in study.cells()}
         for folder, settings in runs.items():
             earlier_run(folder, settings)
         # The longest run tries every version of the shorter ones, so a replay waits out their endless loops together.
-        return sorted(runs.values(), key=lambda settings: -settings.recipe.steps * self.model.is_replay)
+        return dict(sorted(runs.items(), key=lambda item: -item[1].recipe.steps * self.model.is_replay))
 
-    def run_study(self, study: Study, experiments: Sequence[Experiment], progress: Progress) -> list[Run]:
+    def run_study(self, study: Study, progress: Progress) -> list[Run]:
         """Fills in `study.runs`, and returns the runs that were worked on. What stops one run stops the study."""
-        planned, runs = self.planned_runs(study, experiments), []
-        study.write_plan()
-        self._continue_from(result for run in study.runs.values() for result in run.results)
-        total = sum(len(settings.task_ids) * settings.samples for settings in planned)
+        planned, runs = self.planned_runs(study), []
+        write_atomically(study.folder / STUDY_MANIFEST, study.plan.model_dump_json(indent=2) + "\n")
+        self.model.continue_from(exchange for run in study.runs.values() for exchange in run.exchanges)
+        total = sum(len(settings.task_ids) * settings.samples for settings in planned.values())
         with progress(counted(len(planned), "run"), total, self.model) as advance:
-            for settings in planned:
-                folder = study.run_folder(settings)
-                run = study.runs[folder.name] = self.run_into(folder, settings, advance)
+            for folder, settings in planned.items():
+                run = study.runs[folder] = self.run_into(folder, settings, advance)
                 runs.append(run)
                 if run.stopped_by:
                     break
         return runs
-
-    @cached_property
-    def _problems(self) -> dict[str, Problem]:
-        return {problem.task.task_id: problem for problem in self.dataset.problems}
-
-    def _continue_from(self, results: Iterable[TaskResult]) -> None:
-        """Kept results are not asked again, so the model must be told which of its versions gave them."""
-        self.model.continue_from(exchange for result in results for exchange in result.solution.exchanges)
-
-    def _verdict(self, problem: Problem, completion: str) -> dict[str, str]:
-        graded = (
-            self.executor.submit(grade, problem, completion).result() if self.executor else grade(problem, completion)
-        )
-        return {"status": graded.status, "message": graded.message}
-
-    def _regraded(self, results: Sequence[TaskResult]) -> list[TaskResult]:
-        def regrade(result: TaskResult) -> TaskResult:
-            verdict = self._verdict(self._problems[result.task_id], result.solution.answer.completion)
-            return result.model_copy(update=verdict)
-
-        with local_unless(None) as threads:
-            return list(threads.map(regrade, results))
-
-    def _repriced(self, results: Sequence[TaskResult], settings: RunSettings) -> list[TaskResult]:
-        """A price that is given only when a run is continued holds for the whole of it."""
-        prices = {peer.name: peer.price for peer in self.model.peers}
-
-        def cost_of(exchange: Exchange) -> Cost:
-            price = prices.get(exchange.model or settings.model.name)
-            return priced(exchange.cost, price) if price else exchange.cost
-
-        return [result.with_costs(cost_of) for result in results]
 
 
 def default_workers(model: Model, executor: Executor | None) -> int:
@@ -294,39 +278,23 @@ def default_workers(model: Model, executor: Executor | None) -> int:
     return alone if alone == 1 else max(alone, 2 * getattr(executor, "slots", 0))
 
 
-def require_complete(run: Run) -> None:
-    """Raises what stopped `run`, or says which tasks could not be asked."""
-    if run.is_complete and run.stopped_by:  # stopped at its very end, and a study has further runs to make
-        raise run.stopped_by
-    if run.is_complete:
-        return
-    total = len(run.results) + run.missing
-    state = f"The run is incomplete: {run.missing} of {total} were not answered, and are not scored."
-    if isinstance(run.stopped_by, CodeCoTError):
-        error = CodeCoTError(f"{run.stopped_by}\n{state}")
+def require_complete(*runs: Run) -> None:
+    """Raises what stopped a run or the cells of a study, or says which tasks could not be asked."""
+    cause = next((run.stopped_by for run in runs if run.stopped_by), None)
+    missing, answered = sum(run.missing for run in runs), sum(len(run.results) for run in runs)
+    state = f"The run is incomplete: {missing} of {missing + answered} were not answered, and are not scored."
+    if len(runs) > 1:
+        state = f"The study is incomplete: {sum(run.is_complete for run in runs)} of its {len(runs)} cells are done."
+    if missing and isinstance(cause, CodeCoTError):
+        error = CodeCoTError(f"{cause}\n{state} The same command continues it.")
         # Wrong settings are bad input where nothing worked; later on they have only cut the job short.
-        error.exit_code = 1 if run.results else run.stopped_by.exit_code
+        error.exit_code = 1 if answered else cause.exit_code
         raise error
-    if run.stopped_by:
-        log.warning("%s The same command continues it; the replies so far are kept.", state)
-        raise run.stopped_by
-    causes: dict[str, set[str]] = {}
-    for unanswered in run.unanswered:
-        causes.setdefault(unanswered.why, set()).add(unanswered.task_id)
-    lines = [f"{first_few(sorted(ids, key=lambda name: (len(name), name)), 3)}: {why}" for why, ids in causes.items()]
-    raise CodeCoTError("\n".join([*lines[:5], f"{state} Running the same command again asks only for those."]))
-
-
-def require_complete_study(study: Study, experiments: Sequence[Experiment], runs: Sequence[Run]) -> None:
-    """Does the same for a study. `runs` are those of `Runner.run_study`."""
-    cells = [run for _, run in study.runs_of(*experiments)]
-    try:
-        for run in sorted(runs, key=lambda run: not run.stopped_by):
-            require_complete(run)
-    except CodeCoTError as cause:
-        error = CodeCoTError(
-            f"{cause}\nThe study is incomplete: {sum(run.is_complete for run in cells)} of its {len(cells)} cells "
-            "are done. The same command continues it."
-        )
-        error.exit_code = 1 if any(run.results for run in cells) else cause.exit_code
-        raise error from None
+    if cause:
+        if missing:
+            log.warning("%s The same command continues it; the replies so far are kept.", state)
+        raise cause
+    if missing:
+        causes = grouped((each.why, each.task_id) for run in runs for each in run.unanswered).items()
+        lines = [f"{first_few(sorted({*ids}, key=lambda name: (len(name), name)), 3)}: {why}" for why, ids in causes]
+        raise CodeCoTError("\n".join([*lines[:5], f"{state} The same command asks only for what is missing."]))

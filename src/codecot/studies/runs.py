@@ -1,20 +1,22 @@
-"""A run, which is one recipe on many tasks, and its folder.
+"""A run, which is one recipe on many tasks: its settings, its results, the figures that they come to, and its folder.
 
 `run.json` says what was run, `results.jsonl` holds every attempt, `samples.jsonl` the answers, and `plus.json` their
 verdicts by the larger test suites of HumanEval+ or MBPP+.
 """
 
 import datetime
-import functools
 import hashlib
 import json
 import logging
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from importlib.metadata import distributions
 from pathlib import Path
+from statistics import stdev
 from typing import Any
 
 from pydantic import Field
@@ -25,20 +27,34 @@ from codecot.evaluation.dataset import Dataset
 from codecot.evaluation.grader import GRADING_VERSION, grade_programs
 from codecot.exchange import Cost, Exchange, Record
 from codecot.models.request import Source
-from codecot.recipe import BASIC_KNOBS, AnyRecipe, TunedPrompt
+from codecot.recipe import BASIC_KNOBS, STRATEGIES, AnyRecipe, Recipe, TunedPrompt, spell
 from codecot.solution import Solution
 from codecot.storage.files import damaged, differences, read_manifest, require_folder, write_atomically
 from codecot.studies.scoring import Scores, find_broken_tasks, local_unless, usual_ks
+from codecot.studies.statistics import UnitCost
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
 
-RUN_MANIFEST = "run.json"
-RESULTS = "results.jsonl"
-_SAMPLES = "samples.jsonl"
-_PLUS = "plus.json"
-_STORED = ("date", "settings", "versions", "grading", "unanswered")  # the fields of a run that its manifest holds
+RUN_MANIFEST, RESULTS, _SAMPLES, _PLUS = "run.json", "results.jsonl", "samples.jsonl", "plus.json"
 USED_REPLIES = "replies-used.json"  # lists the replies of work that keeps no run folder, such as a search
+_STORED = ("date", "settings", "versions", "grading", "unanswered")  # the fields of a run that its manifest holds
+_UNUSED_KNOBS = [(knob, value) for knob, value in Recipe() if knob not in BASIC_KNOBS]
+
+
+def recipe_name(recipe: Recipe) -> str:
+    """Returns a strategy's name, or the nearest one with the knobs that differ: `retry`, or `retry ensemble=3`."""
+    knobs = {knob: value for knob, value in recipe if not (recipe.ladder and knob in ("ensemble", "escalate"))}
+    presets = {name: dict(preset) for name, preset in STRATEGIES.items()}
+    changes = {name: [k for k in knobs if k not in own or own[k] != knobs[k]] for name, own in presets.items()}
+
+    def distance(name: str) -> tuple[int, int]:
+        # Two steps are nearer to one step than to none.
+        numbers = [knob for knob in changes[name] if type(knobs[knob]) is int]
+        return len(changes[name]), sum(bool(knobs[knob]) != bool(presets[name].get(knob)) for knob in numbers)
+
+    nearest = min(STRATEGIES, key=distance)
+    return " ".join([nearest, *(f"{knob}={spell(knobs[knob])}" for knob in changes[nearest])])
 
 
 class WorkflowFile(Record):
@@ -72,13 +88,22 @@ class RunSettings(Record):
     cog: str | None = None  # the name of the file that the recipe came from
 
     @property
+    def name(self) -> str:
+        return self.cog or recipe_name(self.recipe)
+
+    @property
+    def knobs(self) -> dict[str, Any]:
+        """The basic knobs, and any other that the recipe uses."""
+        return {knob: value for knob, value in self.recipe if (knob, value) not in _UNUSED_KNOBS}
+
+    @property
     def models(self) -> list[Source]:
         """The model of each rung of the recipe."""
         return self.ladder_models or [self.model, *filter(None, [self.strong_model])]
 
-    @property
-    def model_name(self) -> str:
-        return " + ".join(dict.fromkeys(model.name for model in self.ladder_models or [self.model]))
+    def model_name(self, shown: Mapping[str, str] = {}) -> str:
+        """Names the model, or a ladder's models. `shown` gives shorter names."""
+        return " + ".join(dict.fromkeys(shown.get(m.name, m.name) for m in self.ladder_models or [self.model]))
 
     @property
     def prompts_hash(self) -> str | None:
@@ -130,8 +155,10 @@ class TaskResult(Record):
         text = "\0".join([self.task_id, self.prompt, self.solution.answer.completion])
         return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:20]
 
-    def with_costs(self, cost_of: Callable[[Exchange], Cost]) -> "TaskResult":
-        exchanges = [each.model_copy(update={"cost": cost_of(each)}) for each in self.solution.exchanges]
+    def with_costs(self, costs: Iterable[Cost]) -> "TaskResult":
+        """Takes a cost for each of the solution's exchanges."""
+        pairs = zip(self.solution.exchanges, costs, strict=True)
+        exchanges = [exchange.model_copy(update={"cost": cost}) for exchange, cost in pairs]
         return self.model_copy(update={"solution": self.solution.model_copy(update={"exchanges": exchanges})})
 
 
@@ -155,22 +182,44 @@ class PlusGrades(Record):
     grading: int = 2
 
 
-@functools.cache
+class RungResult(Record):
+    """How many answers one rung of a ladder was asked for, how many it gave, and how many of those passed."""
+
+    model: str
+    drafts: int
+    asked: int
+    answered: int
+    passed: int
+    cost: Cost
+
+
+@cache
 def _package_versions() -> dict[str, str]:
     packages = {name: each.version for name in ("dspy", "xllamacpp", "numpy") for each in distributions(name=name)}
     return {"codecot": codecot.__version__, "python": platform.python_version(), **packages}
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Run:
+    """A run's results, and the figures behind every output. Its scores cover the tasks that were answered."""
+
     settings: RunSettings
-    results: list[TaskResult] = field(default_factory=list)
-    unanswered: list[Unanswered] = field(default_factory=list)
-    stopped_by: BaseException | None = None  # what ended it early; not stored
+    results: Sequence[TaskResult] = ()
+    unanswered: Sequence[Unanswered] = ()
     plus: PlusGrades | None = None
     date: str | None = field(default_factory=lambda: datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"))
     versions: dict[str, str] = field(default_factory=_package_versions)
     grading: int = GRADING_VERSION
+    # These are not stored:
+    folder: Path = Path()
+    stopped_by: BaseException | None = None  # what ended it early
+    name: str = ""  # unique among the runs that are shown together
+    labels: tuple[str, ...] = ()  # the other names that it has, such as its folder's
+    broken_tasks: Mapping[str, str] = field(default_factory=dict)  # the tasks whose own solution fails, and how
+    seeds: tuple["Run", ...] = ()  # the repeats that it was pooled from, if it was
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.settings.name)
 
     @property
     def missing(self) -> int:
@@ -181,88 +230,145 @@ class Run:
         return self.missing == 0
 
     @property
-    def passed(self) -> int:
-        return sum(result.passed for result in self.results)
+    def repeats(self) -> tuple["Run", ...]:
+        return self.seeds or (self,)
+
+    @cached_property
+    def by_task(self) -> dict[str, list[TaskResult]]:
+        return grouped((result.task_id, result) for result in self.results)
+
+    @cached_property
+    def exchanges(self) -> list[Exchange]:
+        return list(_requests(self.results).values())
+
+    @cached_property
+    def test_origins(self) -> set[str]:
+        return {case.origin for result in self.results for case in result.solution.tests}
 
     @property
-    def has_own_tests(self) -> bool:
-        """Whether the model was asked for tests. A ladder asks for them wherever a task brings none."""
-        cases = (case for result in self.results for case in result.solution.tests)
-        return self.settings.recipe.writes_tests or any(case.origin == "generated" for case in cases)
+    def used_examples(self) -> bool:
+        return "example" in self.test_origins
 
-    @property
-    def cost(self) -> Cost:
-        """What the results cost, whether their replies were fresh or stored."""
-        return Cost.total(_cost_of(results) for results in self.by_task().values())
-
-    @property
+    @cached_property
     def scores(self) -> Scores:
-        settings, tasks = self.settings, self.by_task()
+        settings, tasks = self.settings, self.by_task.items()
         return Scores(
-            {task_id: [result.passed for result in results] for task_id, results in tasks.items()},
+            {task_id: [result.passed for result in results] for task_id, results in tasks},
             settings.dataset,
             settings.dataset_sha256,
-            usual_ks(settings.samples),
+            usual_ks(self.repeats[0].settings.samples),
             settings.difficulties,
-            {task_id: _cost_of(results) for task_id, results in tasks.items()},
+            {task_id: Cost.total(each.cost for each in _requests(results).values()) for task_id, results in tasks},
         )
 
-    @property
+    @cached_property
     def plus_scores(self) -> Scores | None:
         """The same answers by the plus tests, on the tasks that those have. None unless they graded every answer."""
-        if not self.plus or not all(result.digest in self.plus.statuses for result in self.results):
+        if not (plus := self.plus) or not all(result.digest in plus.statuses for result in self.results):
             return None
-        statuses = {task: [self.plus.statuses[each.digest] for each in own] for task, own in self.by_task().items()}
+        statuses = {task: [plus.statuses[each.digest] for each in own] for task, own in self.by_task.items()}
         verdicts = {task: [status == "passed" for status in own] for task, own in statuses.items() if all(own)}
-        return replace(
-            self.scores, verdicts=verdicts, dataset=self.plus.dataset, dataset_sha256=self.plus.dataset_sha256
-        )
+        return replace(self.scores, verdicts=verdicts, dataset=plus.dataset, dataset_sha256=plus.dataset_sha256)
 
-    def by_task(self) -> dict[str, list[TaskResult]]:
-        tasks: dict[str, list[TaskResult]] = {}
-        for result in self.results:
-            tasks.setdefault(result.task_id, []).append(result)
-        return tasks
+    @cached_property
+    def pass_at_1(self) -> float:
+        mean = self.scores.pass_at()
+        return mean.value if mean else 0.0
+
+    @property
+    def by_seed(self) -> dict[int, float]:
+        """pass@1 of each complete repeat. Scores on different tasks would differ for that reason alone."""
+        return {each.settings.seed: each.pass_at_1 for each in self.seeds if each.is_complete}
+
+    @property
+    def seed_deviation(self) -> float | None:
+        return stdev(self.by_seed.values()) if len(self.by_seed) > 1 else None
+
+    @cached_property
+    def cost(self) -> Cost:
+        """What the results cost, whether their replies were fresh or stored."""
+        return Cost.total((self.scores.costs or {}).values())
+
+    @cached_property
+    def unit_cost(self) -> UnitCost:
+        """Needs at least one answer."""
+        return UnitCost([[result.solution.cost for result in own] for own in self.by_task.values()])
+
+    @cached_property
+    def rungs(self) -> list[RungResult]:
+        """Empty for a recipe of one rung. Their costs add up to the run's."""
+        if len(self.settings.models) == 1:
+            return []
+        costs = grouped(pair for result in self.charged_once() for pair in result.solution.cost_by_rung().items())
+        verdicts = grouped((result.solution.answer.rung, result.passed) for result in self.results)
+        drafts = dict(enumerate(rung.drafts for rung in self.settings.recipe.rungs))  # a workflow may add a rung
+        return [
+            RungResult(
+                model=model.name,
+                drafts=drafts.get(number, 0),
+                asked=len(costs.get(number, [])),
+                answered=len(verdicts.get(number, [])),
+                passed=sum(verdicts.get(number, [])),
+                cost=Cost.total(costs.get(number, [])),
+            )
+            for number, model in enumerate(self.settings.models)
+        ]
+
+    @property
+    def evidence(self) -> dict[str, float]:
+        """The share of the answers that each kind of evidence decided, the largest first."""
+        counts = Counter(result.solution.evidence for result in self.results)
+        return {kind: count / counts.total() for kind, count in counts.most_common()}
 
     def charged_once(self) -> Iterator[TaskResult]:
         """Yields the results so that their costs add up to the run's: a shared request counts only for the first."""
-        charged: set[tuple[str, str]] = set()
-        for result in self.results:
+        for results in self.by_task.values():
+            unpaid = {key: exchange.cost for key, exchange in _requests(results).items()}
+            for result in results:
+                yield result.with_costs([unpaid.pop(each.key, Cost()) for each in result.solution.exchanges])
 
-            def cost_of(exchange: Exchange, task_id: str = result.task_id) -> Cost:
-                is_new = (task_id, exchange.key) not in charged
-                charged.add((task_id, exchange.key))
-                return exchange.cost if is_new else Cost()
-
-            yield result.with_costs(cost_of)
+    run = property(lambda self: self)  # FORWARD
 
 
-def _cost_of(samples: Iterable[TaskResult]) -> Cost:
-    """The samples of a task share its tests."""
-    return Cost.total({each.key: each.cost for result in samples for each in result.solution.exchanges}.values())
+def _requests(results: Iterable[TaskResult]) -> dict[str, Exchange]:
+    """Returns each request once, by its key. The samples of a task share its tests."""
+    return {exchange.key: exchange for result in results for exchange in result.solution.exchanges}
 
 
-def pooled(runs: Sequence[Run]) -> Run:
-    """Joins repeats under several seeds into one run, in which each seed's answers are further samples."""
-    first, grades = runs[0], [run.plus for run in runs if run.plus]
-    settings = first.settings.model_copy(update={"samples": sum(run.settings.samples for run in runs)})
-    plus = None
+def grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    """Lists the second of each pair under the first."""
+    groups: dict[Any, list[Any]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def pooled(repeats: Sequence[Run], name: str) -> Run:
+    """Joins runs that differ only in their seed, so that no lucky seed is taken for a better recipe.
+
+    Each seed's answers become further samples.
+    """
+    first, grades, plus = repeats[0], [run.plus for run in repeats if run.plus], None
+    if len(repeats) == 1:
+        return first
     if len({each.dataset_sha256 for each in grades}) == 1:
         statuses = {digest: status for each in grades for digest, status in each.statuses.items()}
-        broken_tasks = list(dict.fromkeys(task_id for each in grades for task_id in each.broken_tasks))
+        broken_tasks = [task_id for each in grades for task_id in each.broken_tasks]
         plus = grades[0].model_copy(update={"statuses": statuses, "broken_tasks": broken_tasks})
-    return replace(first, settings=settings, results=[result for run in runs for result in run.results], plus=plus)
+    settings = first.settings.model_copy(update={"samples": sum(run.settings.samples for run in repeats)})
+    results = [result for run in repeats for result in run.results]
+    return replace(first, settings=settings, results=results, plus=plus, name=name, seeds=tuple(repeats))
 
 
-def grade_plus(runs: Mapping[Path, Run], plus: Dataset, executor: Executor | None = None) -> None:
-    """Sets `plus` of each run, and saves it in the run's folder. A program that several runs share is graded once."""
+def grade_plus(runs: Sequence[Run], plus: Dataset, executor: Executor | None = None) -> Iterator[Run]:
+    """Yields each run with `plus` set, and saves that in its folder. A program that runs share is graded once."""
     statuses: dict[str, str | None] = {}
-    for run in runs.values():
+    for run in runs:
         if run.plus and (run.plus.dataset_sha256, run.plus.grading) == (plus.sha256, GRADING_VERSION):
             statuses |= run.plus.statuses
     due = {
         result.digest: (problem, [result.prompt + result.solution.answer.completion])
-        for run in runs.values()
+        for run in runs
         for result in run.results
         if result.digest not in statuses
         and (problem := plus.find(result.task_id))
@@ -273,20 +379,16 @@ def grade_plus(runs: Mapping[Path, Run], plus: Dataset, executor: Executor | Non
         with local_unless(executor) as pool:
             grades = pool.map(grade_programs, *zip(*due.values(), strict=True))
             statuses |= {digest: grade.status for digest, (grade,) in zip(due, grades, strict=True)}
-    for folder, run in runs.items():
+    for run in runs:
         own = {result.digest: statuses.get(result.digest) for result in run.results}
         # Only a task that these tests took away from the run can have changed its score by being broken.
-        lost = {
-            each.task_id: [False] for each in run.results if each.passed and own[each.digest] not in (None, "passed")
-        }
-        run.plus = PlusGrades(
-            dataset=plus.name,
-            dataset_sha256=plus.sha256,
-            statuses=own,
-            broken_tasks=list(find_broken_tasks(Scores(lost), plus, executor)),
-            grading=GRADING_VERSION,
+        lost = [each.task_id for each in run.results if each.passed and own[each.digest] not in (None, "passed")]
+        broken = list(find_broken_tasks(Scores(dict.fromkeys(lost, ())), plus, executor))
+        graded = PlusGrades(
+            dataset=plus.name, dataset_sha256=plus.sha256, statuses=own, broken_tasks=broken, grading=GRADING_VERSION
         )
-        write_atomically(folder / _PLUS, run.plus.model_dump_json(indent=2) + "\n")
+        write_atomically(run.folder / _PLUS, graded.model_dump_json(indent=2) + "\n")
+        yield replace(run, plus=graded)
 
 
 class _Manifest(Record):
@@ -307,13 +409,29 @@ class _UsedReplies(Record):
 
 
 def read_run(folder: Path) -> Run:
-    path = folder / RUN_MANIFEST
-    if not path.is_file():
+    if not (folder / RUN_MANIFEST).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {RUN_MANIFEST}. `codecot run --out DIR` writes one.")
-    manifest = read_manifest(path, _Manifest)
+    stored = {name: value for name, value in read_manifest(folder / RUN_MANIFEST, _Manifest) if name in _STORED}
     plus = read_manifest(folder / _PLUS, PlusGrades) if (folder / _PLUS).exists() else None
-    stored = {name: value for name, value in manifest if name in _STORED}
-    return Run(results=list(_read_results(folder / RESULTS)), plus=plus, **stored)
+    results, path = [], folder / RESULTS
+    for number, line in enumerate(path.read_bytes().split(b"\n") if path.exists() else [], start=1):
+        try:
+            results += [TaskResult.model_validate(json.loads(line))] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise damaged(f"{path}, line {number},", error) from None
+    return Run(results=results, plus=plus, folder=folder, **stored)
+
+
+def write_run(folder: Path, run: Run) -> None:
+    manifest = _Manifest(answered=len(run.results), **{name: getattr(run, name) for name in _STORED})
+    samples = []
+    for result in run.results:
+        answer = result.solution.answer
+        cut_off = {"cut_off": True} if result.solution.is_cut_off(answer) else {}
+        samples.append({"task_id": result.task_id, "completion": answer.completion, **cut_off})
+    write_atomically(folder / RUN_MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+    write_atomically(folder / RESULTS, "".join(json.dumps(result.model_dump()) + "\n" for result in run.results))
+    write_atomically(folder / _SAMPLES, "".join(json.dumps(sample) + "\n" for sample in samples))
 
 
 def earlier_run(folder: Path, settings: RunSettings) -> Run:
@@ -330,15 +448,13 @@ def earlier_run(folder: Path, settings: RunSettings) -> Run:
     changes = list(differences(earlier.settings.comparable(), settings.comparable()))
     if changes := changes or list(revision_changes(earlier.settings.models, settings.models)):
         raise InputError(f"{folder} holds a run with other settings: {'; '.join(changes)}. Use another --out.")
-    if earlier.date is None:  # release 0.1 wrote none, and scored a reply that the context had cut off as wrong
-        earlier.results = [result for result in earlier.results if not _ended_early(result, settings)]
-    return earlier
-
-
-def _ended_early(result: TaskResult, settings: RunSettings) -> bool:
-    """Says whether a reply was cut off well below its limit. Solved again, the task gets any sound reply for free."""
+    if earlier.date:
+        return earlier
+    # Release 0.1 wrote no date, and scored as wrong a reply that the context had cut off well below its limit.
+    # Solved again, such a task gets any sound reply for free.
     limit = min(min(model.sampling.max_tokens, model.sampling.max_test_tokens) for model in settings.models)
-    return any(each.cut_off and 0 < each.cost.completion_tokens < 0.95 * limit for each in result.solution.exchanges)
+    early = {each.key for each in earlier.exchanges if each.cut_off and 0 < each.cost.completion_tokens < 0.95 * limit}
+    return replace(earlier, results=[result for result in earlier.results if early.isdisjoint(_requests([result]))])
 
 
 def revision_changes(before: Iterable[Source], now: Iterable[Source]) -> Iterator[str]:
@@ -353,39 +469,14 @@ def revision_changes(before: Iterable[Source], now: Iterable[Source]) -> Iterato
             yield f"the revision of {model.name} was {revision} and is now {model.revision}"
 
 
-def write_run(folder: Path, run: Run) -> None:
-    manifest = _Manifest(answered=len(run.results), **{name: getattr(run, name) for name in _STORED})
-    write_atomically(folder / RUN_MANIFEST, manifest.model_dump_json(indent=2) + "\n")
-    write_atomically(folder / RESULTS, "".join(json.dumps(result.model_dump()) + "\n" for result in run.results))
-    write_atomically(folder / _SAMPLES, "".join(json.dumps(_sample(result)) + "\n" for result in run.results))
-
-
 def reply_keys(folder: Path) -> set[str]:
     """Returns the keys of the stored replies that the runs and searches in or below `folder` rest on."""
     runs = [read_run(manifest.parent) for manifest in sorted(folder.rglob(RUN_MANIFEST))]
     listed = {key for path in folder.rglob(USED_REPLIES) for key in read_manifest(path, _UsedReplies).keys}
     if not runs and not listed:
         raise InputError(f"There is no run in {folder}. Give a folder that run, ablate or optimize wrote.")
-    return listed | {exchange.key for run in runs for result in run.results for exchange in result.solution.exchanges}
+    return listed | {exchange.key for run in runs for exchange in run.exchanges}
 
 
 def write_used_replies(folder: Path, keys: Iterable[str]) -> None:
     write_atomically(folder / USED_REPLIES, json.dumps(_UsedReplies(keys=sorted(keys)).model_dump()) + "\n")
-
-
-def _sample(result: TaskResult) -> dict[str, Any]:
-    answer = result.solution.answer
-    row: dict[str, Any] = {"task_id": result.task_id, "completion": answer.completion}
-    return row | ({"cut_off": True} if result.solution.is_cut_off(answer) else {})
-
-
-def _read_results(path: Path) -> Iterator[TaskResult]:
-    if not path.exists():
-        return
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.strip():
-                try:
-                    yield TaskResult.model_validate(json.loads(line))
-                except (ValueError, RecursionError) as error:
-                    raise damaged(f"{path}, line {number},", error) from None

@@ -8,10 +8,11 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from codecot.errors import InputError
+from codecot.exchange import Cost
 
 _SIGNIFICANCE = 0.05
 _Z = 1.959963984540054  # the normal distribution's 97.5th percentile
@@ -80,6 +81,45 @@ def mean_cost(costs: Sequence[float]) -> Mean:
 def percentile(values: Sequence[float], share: float) -> float:
     """Returns the smallest of `values` that at least `share` of them do not exceed."""
     return sorted(values)[max(0, math.ceil(share * len(values)) - 1)]
+
+
+def dollars(amount: float) -> str:
+    """Writes cents, and more digits for an amount below a dollar, so that cheap models can be told apart."""
+    return f"{amount:,.2f}" if amount >= 1 or not amount else f"{amount:.{3 if amount >= 0.01 else 5}f}"
+
+
+class UnitCost:
+    """What one answer costs, with 95% intervals over the tasks. Its seconds are those that its requests took.
+
+    It takes the cost of each answer, by task. Each is charged in full, even where samples shared their tests.
+    """
+
+    def __init__(self, tasks: Sequence[Sequence[Cost]]) -> None:
+        totals = [(Cost.total(answers), len(answers)) for answers in tasks]
+        prices = [1000 * total.dollars / count for total, count in totals if total.dollars is not None]
+        seconds = [answer.seconds for answers in tasks for answer in answers]
+        self.tokens = mean_cost([total.tokens / count for total, count in totals])
+        self.dollars = mean_cost(prices) if len(prices) == len(totals) else None  # for 1,000 answers
+        self.median_seconds, self.p95_seconds = median(seconds), percentile(seconds, 0.95)
+        self.unit, self.each = ("answer", "an answer") if len(seconds) > len(tasks) else ("task", "a task")
+        self.rank = self.dollars.value if self.dollars else 0, self.tokens.value  # sorts the cheapest first
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "tokens_a_task": self.tokens.value,
+            "tokens_a_task_interval": self.tokens.interval,
+            "dollars_per_1000_tasks": self.dollars and self.dollars.value,
+            "dollars_per_1000_tasks_interval": self.dollars and self.dollars.interval,
+            "median_seconds": self.median_seconds,
+            "p95_seconds": self.p95_seconds,
+        }
+
+    def __str__(self) -> str:
+        if self.dollars and self.dollars.value:
+            (value, low, high), unit = (f"${dollars(amount)}" for amount in self.dollars), f"for 1,000 {self.unit}s"
+        else:
+            (value, low, high), unit = (f"{tokens:,.0f}" for tokens in self.tokens), f"tokens {self.each}"
+        return f"{value} {unit}" + f" (95% interval {low} to {high})" * (low != high)
 
 
 class PairedTest:

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +17,11 @@ from pydantic import Field, model_validator
 from codecot.errors import InputError
 from codecot.exchange import Record
 from codecot.models.request import Source
-from codecot.recipe import BASIC_KNOBS, STRATEGIES, AnyRecipe, Recipe, TunedPrompt
-from codecot.storage.files import differences, read_manifest, require_folder, write_atomically
-from codecot.studies.runs import RUN_MANIFEST, Run, RunSettings, WorkflowFile, read_run, revision_changes
-from codecot.studies.summary import Summary, shown_names, summarise
+from codecot.recipe import STRATEGIES, AnyRecipe, Recipe, TunedPrompt
+from codecot.storage.files import differences, read_manifest, require_folder
+from codecot.studies.audit import Audit
+from codecot.studies.runs import RUN_MANIFEST, Run, RunSettings, WorkflowFile, grouped, read_run, revision_changes
+from codecot.studies.summary import named, shown_names
 from codecot.wording import counted
 
 STUDY_MANIFEST = "study.json"
@@ -28,8 +30,9 @@ SHARED_SETTINGS = {"dataset", "dataset_sha256", "dataset_options", "task_ids", "
 PAPER = 'Huang et al., "CodeCoT and Beyond: Learning to Program and Test like a Developer" (2023)'
 PAPERS_TASKS = 164
 _TABLE_2_SAMPLES = 10
-_INLINE = "-inline"  # ends the name of a table that was run with --inline-tests
+INLINE = "-inline"  # ends the name of a table that was run with --inline-tests
 _LONGEST_STEM = 100
+_MOST_CHANGES = 5
 
 # The paper's pass@k in percent, by table, model and k, for each cell in its order. Quoted, and never measured here.
 _PUBLISHED: dict[str, dict[tuple[str, int], tuple[float, ...]]] = {
@@ -99,16 +102,10 @@ class Experiment(Record):
         return list(dict.fromkeys(cell.seed for cell in self.cells))
 
     @property
-    def published(self) -> dict[tuple[str, int], tuple[float, ...]]:
-        """The paper's rows, by model and k. A short row ends early there."""
-        return _PUBLISHED.get(self.name.removesuffix(_INLINE), {})
-
-    @property
-    def has_inline_tests(self) -> bool:
-        return self.name.endswith(_INLINE)
-
-    def label_of(self, label: str, seed: int) -> str:
-        return f"{label} seed={seed}" if len(self.seeds) > 1 else label
+    def published(self) -> dict[tuple[str, int], dict[str, float]]:
+        """The paper's rows, by model and k, each with its figures by label. A short row ends early there."""
+        rows = _PUBLISHED.get(self.name.removesuffix(INLINE), {})
+        return {key: dict(zip(self.labels, figures, strict=False)) for key, figures in rows.items()}
 
     def repeated(self, seeds: Sequence[int]) -> "Experiment":
         """Returns the experiment with every cell under each of these seeds."""
@@ -117,28 +114,21 @@ class Experiment(Record):
         return self.model_copy(update={"cells": cells, "pairs": pairs})
 
 
-def paper_table(number: int, samples: int | None, *, base: Recipe, inline_tests: bool = False) -> Experiment:
+def paper_table(number: int, samples: int | None, *, base: Recipe, inline_tests: bool) -> Experiment:
     """Plans Table 2, 3 or 4, with the other knobs of a workflow's `base`. As in the paper, no example is run."""
-    standard, vanilla, self_exam = STRATEGIES["standard"], STRATEGIES["vanilla"], STRATEGIES["self-exam"]
-    if number == 2:
-        title, pairs = "three strategies", [(0, 1), (1, 2), (0, 2)]
-        recipes = {"Standard": standard, "Vanilla": vanilla, "Self-exam": self_exam}
-    elif number == 3:
-        title, pairs = "self-exam steps", _against_first(6)
-        recipes = {counted(steps, "step"): self_exam.changed(steps=steps) for steps in range(6)}
-    else:
+    recipes = {name: STRATEGIES[name.lower()] for name in ("Standard", "Vanilla", "Self-exam")}
+    title, pairs = "three strategies", [(0, 1), (1, 2), (0, 2)]
+    if number == 3:
+        title, pairs = "self-exam steps", [(0, steps) for steps in range(1, 6)]
+        recipes = {counted(steps, "step"): recipes["Self-exam"].changed(steps=steps) for steps in range(6)}
+    elif number == 4:
         title, pairs = "worked examples", [(0, 1), (2, 3), (0, 2), (1, 3)]
-        recipes = {
-            f"{name}, {counted(shots, 'example')}": recipe.changed(shots=shots)
-            for name, recipe in (("Vanilla", vanilla), ("Self-exam", self_exam))
-            for shots in (1, 2)
-        }
+        kinds = [(name, shots) for name in ("Vanilla", "Self-exam") for shots in (1, 2)]
+        recipes = {f"{name}, {counted(shots, 'example')}": recipes[name].changed(shots=shots) for name, shots in kinds}
     # A cell that runs no tests writes none either way, so it stays the run that the other tables have.
-    knobs = {
-        label: dict(each.changed(inline_tests=inline_tests and each.runs_tests)) for label, each in recipes.items()
-    }
+    knobs = {label: dict(each, inline_tests=inline_tests and each.runs_tests) for label, each in recipes.items()}
     return Experiment(
-        name=f"table{number}{_INLINE * inline_tests}",
+        name=f"table{number}{INLINE * inline_tests}",
         title=f"Table {number}: {title}{', with inline tests' * inline_tests}",
         cells=[Configuration(label=label, recipe=base.with_knobs(own)) for label, own in knobs.items()],
         pairs=pairs,
@@ -148,21 +138,17 @@ def paper_table(number: int, samples: int | None, *, base: Recipe, inline_tests:
 
 def free_grid(axes: Sequence[str], cells: list[Configuration], samples: int | None) -> Experiment:
     """Plans a grid, in which each cell is compared with the first."""
-    name, title = file_stem(["grid", *axes]), f"Grid: {' by '.join(axes)}"
-    return Experiment(name=name, title=title, cells=cells, pairs=_against_first(len(cells)), samples=samples or 1)
+    name, pairs = _file_stem(["grid", *axes]), [(0, other) for other in range(1, len(cells))]
+    return Experiment(name=name, title=f"Grid: {' by '.join(axes)}", cells=cells, pairs=pairs, samples=samples or 1)
 
 
-def file_stem(words: Sequence[str]) -> str:
+def _file_stem(words: Sequence[str]) -> str:
     """Joins words into a name that any file system takes. Where that changes or cuts one, a hash keeps it apart."""
     stem = "-".join(words)
     if len(stem) <= _LONGEST_STEM and all(re.fullmatch(r"\w+(\.\d+)?", w, re.ASCII) and w.islower() for w in words):
         return stem
     digest = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:8]
     return f"{re.sub('[^a-z0-9_]+', '-', stem.lower())[:_LONGEST_STEM].strip('-')}-{digest}"
-
-
-def _against_first(cells: int) -> list[tuple[int, int]]:
-    return [(0, other) for other in range(1, cells)]
 
 
 class StudyPlan(Record):
@@ -188,38 +174,52 @@ class StudyPlan(Record):
 
     def runs_of(self, experiment: Experiment) -> Iterator[tuple[str, RunSettings]]:
         """Yields the label and settings of each cell on each model. A ladder names its own models, and comes once."""
-        for model in self.models:
-            yield from (self._run(experiment, cell, model, []) for cell in experiment.cells if not cell.recipe.ladder)
-        for cell in experiment.cells:
-            if cell.recipe.ladder:
-                models = [self.ladder_models[rung.model] for rung in cell.recipe.rungs]
-                yield self._run(experiment, cell, models[0], models)
-
-    def _run(
-        self, experiment: Experiment, cell: Configuration, model: Source, ladder_models: list[Source]
-    ) -> tuple[str, RunSettings]:
-        return cell.label, RunSettings(
-            **{name: value for name, value in self if name in SHARED_SETTINGS},
-            **{name: value for name, value in cell if name != "label"},
-            model=model,
-            samples=experiment.samples,
-            strong_model=self.strong_model if cell.recipe.escalate and not ladder_models else None,
-            ladder_models=ladder_models,
-        )
+        plain = [(cell, [model]) for model in self.models for cell in experiment.cells if not cell.recipe.ladder]
+        ladders = [cell for cell in experiment.cells if cell.recipe.ladder]
+        for cell, models in plain + [(c, [self.ladder_models[rung.model] for rung in c.recipe.rungs]) for c in ladders]:
+            settings = RunSettings(
+                **{name: value for name, value in self if name in SHARED_SETTINGS},
+                **{name: value for name, value in cell if name != "label"},
+                model=models[0],
+                samples=experiment.samples,
+                strong_model=self.strong_model if cell.recipe.escalate and not cell.recipe.ladder else None,
+                ladder_models=models if cell.recipe.ladder else [],
+            )
+            yield cell.label, settings
 
     def run_name(self, settings: RunSettings) -> str:
         """Names a run's folder, such as `shots1-cot-ensemble1-steps3-tests`: a switch is named where it is on."""
-        usual = {knob: value for knob, value in Recipe() if knob not in BASIC_KNOBS}
-        knobs = {knob: value for knob, value in settings.recipe if (knob, value) not in usual.items()}
-        words = [knob if value is True else f"{knob}{value}" for knob, value in knobs.items() if value is not False]
+        knobs = settings.knobs.items()
+        words = [knob if value is True else f"{knob}{value}" for knob, value in knobs if value is not False]
         words += [f"prompts{settings.prompts_hash}"] * bool(settings.prompts)
         words += [f"samples{settings.samples}"] * (settings.samples > 1)
         words += [f"seed{settings.seed}"] * bool(settings.seed)
-        parts = [file_stem(words)]
+        parts = [_file_stem(words)]
         if len(self.models) > 1 and not settings.ladder_models:
             model = re.sub(r"[^a-z0-9.]+", "-", settings.model.name.lower())[-40:].strip("-.")
             parts[:0] = [model, hashlib.sha256(settings.model.identity.encode()).hexdigest()[:6]]
         return "-".join(filter(None, parts))
+
+    def comparable(self) -> dict[str, Any]:
+        """Returns the settings that a folder's results depend on, under the names that a refusal gives them."""
+        ids, models = self.task_ids, sorted(self.models, key=lambda model: model.identity)
+        samplings = grouped((name, str(value)) for model in models for name, value in model.sampling)
+        settings: dict[str, Any] = {
+            **({"the model": " and ".join(model.identity for model in models)} if models else {}),
+            **{name: " and ".join(dict.fromkeys(values)) for name, values in samplings.items()},
+            **({"the strong model": self.strong_model.identity} if self.strong_model else {}),
+            **{f"the model {name}": f"{own.identity} ({own.sampling})" for name, own in self.ladder_models.items()},
+            "the workflow's hash": self.workflow and self.workflow.sha256[:12],
+            "the data set's hash": self.dataset_sha256[:12],
+            "the choice of tasks (--split, --limit)": f"{len(ids)} from {ids[0]} to {ids[-1]}",
+        }
+        for experiment in self.experiments:
+            own = {"samples": experiment.samples, "the list of cells": " | ".join(experiment.labels)}
+            for label, run in self.runs_of(experiment):
+                own |= {f"{knob} of {label}": value for knob, value in run.recipe}
+                own[f"the tuned prompts' hash of {label}"] = run.prompts_hash
+            settings |= {f"in {experiment.name}, {name}": value for name, value in own.items()}
+        return settings
 
 
 def dataset_label(name: str) -> str:
@@ -229,46 +229,48 @@ def dataset_label(name: str) -> str:
 
 @dataclass
 class Study:
+    """A study's folder, as far as it concerns `experiments`, which are some or all of its plan's."""
+
     folder: Path
     plan: StudyPlan
-    runs: dict[str, Run] = field(default_factory=dict)  # by folder name; a run that never began is absent
+    experiments: Sequence[Experiment]
+    runs: dict[Path, Run] = field(default_factory=dict)  # by folder; a run that never began is absent
+    audits: dict[Path, Audit] = field(default_factory=dict)  # likewise; they are not stored
 
-    def runs_of(self, *experiments: Experiment) -> Iterator[tuple[str, Run]]:
-        """Yields the label and the run of each cell, by default of all experiments."""
-        for experiment in experiments or self.plan.experiments:
+    @cached_property
+    def shown(self) -> dict[str, str]:
+        return shown_names(model.name for model in self.plan.all_models)
+
+    def cells(self, *experiments: Experiment) -> Iterator[Run]:
+        """Yields the run of each cell, named by its label, of these experiments or else of all that it concerns."""
+        for experiment in experiments or self.experiments:
             for label, settings in self.plan.runs_of(experiment):
-                run = self.runs.get(self.plan.run_name(settings))
-                yield label, replace(run, settings=settings) if run else Run(settings)  # cells keep their own names
+                folder = self.folder / "runs" / self.plan.run_name(settings)
+                yield replace(self.runs.get(folder) or Run(settings), settings=settings, name=label, folder=folder)
 
-    def run_folder(self, settings: RunSettings) -> Path:
-        return self.folder / "runs" / self.plan.run_name(settings)
-
-    def summaries(self, experiments: Sequence[Experiment] | None = None) -> list[Summary]:
-        """Sums up each distinct run of these experiments, or of all, with the labels of the cells that share it."""
+    def distinct_runs(self, *experiments: Experiment) -> list[Run]:
+        """Returns each run of those cells once, `named`, with the labels of the cells that share it."""
         runs: dict[Path, Run] = {}
-        labels: dict[Path, list[str]] = {}
-        shown = shown_names(model.name for model in self.plan.all_models)
-        for experiment in experiments or self.plan.experiments:
-            for label, run in self.runs_of(experiment):
-                settings, folder = run.settings, self.run_folder(run.settings)
-                runs.setdefault(folder, run)
-                parts = [shown[settings.model.name]] * (len(self.plan.models) > 1 and not settings.ladder_models)
-                parts += [experiment.name] * (len(self.plan.experiments) > 1)
-                labels.setdefault(folder, []).append(", ".join([*parts, experiment.label_of(label, settings.seed)]))
-        return summarise(list(runs.values()), list(labels.values()))
+        for experiment in experiments or self.experiments:
+            prefix = f"{experiment.name}, " * (len(self.plan.experiments) > 1)
+            for cell in self.cells(experiment):
+                first = runs.get(cell.folder, cell)
+                runs[cell.folder] = replace(first, labels=(*first.labels, self.label(experiment, cell, prefix)))
+        return named(list(runs.values()))
 
-    def write_plan(self) -> None:
-        write_atomically(self.folder / STUDY_MANIFEST, self.plan.model_dump_json(indent=2) + "\n")
+    def label(self, experiment: Experiment, cell: Run, prefix: str = "") -> str:
+        """Names a cell with its model and its seed, where those vary."""
+        settings = cell.settings
+        model = f"{self.shown[settings.model.name]}, " * (len(self.plan.models) > 1 and not settings.ladder_models)
+        return model + prefix + cell.name + f" seed={settings.seed}" * (len(experiment.seeds) > 1)
 
 
 def read_study(folder: Path) -> Study:
-    path = folder / STUDY_MANIFEST
-    if not path.is_file():
-        raise InputError(f"{folder} is not a study: it has no {STUDY_MANIFEST}. `codecot ablate --out DIR` writes one.")
-    study = Study(folder, read_manifest(path, StudyPlan))
-    for place in {study.run_folder(planned.settings): None for _, planned in study.runs_of()}:
+    plan = read_manifest(folder / STUDY_MANIFEST, StudyPlan)
+    study = Study(folder, plan, plan.experiments)
+    for place in dict.fromkeys(cell.folder for cell in study.cells()):
         if (place / RUN_MANIFEST).exists() and (run := read_run(place)).results:
-            study.runs[place.name] = run
+            study.runs[place] = run
     return study
 
 
@@ -281,63 +283,29 @@ def open_study(folder: Path, plan: StudyPlan) -> Study:
         for experiment in plan.experiments:
             if own := min(folder.glob(f"{experiment.name}.*"), default=None):
                 raise InputError(f"{own} is not from a study of codecot and could be lost. Use another --out.")
-        return Study(folder, plan)
+        return Study(folder, plan, plan.experiments)
     earlier = read_study(folder)
     if not earlier.runs:
-        return Study(folder, plan)  # it never got an answer, as when a model's name was mistyped
-    if changes := list(_changes(earlier.plan, plan)):
-        raise InputError(
-            f"{folder} holds a study with other settings: {'; '.join(changes)}. "
-            "Use another --out; stored replies cost nothing."
-        )
-    experiments = {experiment.name: experiment for experiment in [*earlier.plan.experiments, *plan.experiments]}
+        return Study(folder, plan, plan.experiments)  # it never got an answer, as when a model's name was mistyped
+
+    # A model or an experiment matters only where both plans ask for it, and more seeds only add runs.
+    old, new = earlier.plan.comparable(), plan.comparable()
+    changes = [
+        *differences(*({name: own[name] for name in old if name in new} for own in (old, new))),
+        *revision_changes(earlier.plan.all_models, plan.all_models),
+    ]
+    experiments = {experiment.name: experiment for experiment in earlier.experiments}
+    for experiment in plan.experiments:
+        seeds, experiments[experiment.name] = experiments.get(experiment.name, experiment).seeds, experiment
+        if not set(seeds) <= set(experiment.seeds):
+            changes.append(f"in {experiment.name}, the seeds were {seeds} and are now {experiment.seeds}")
+    if changes:
+        listed, advice = "; ".join(changes[:_MOST_CHANGES]), "Use another --out; stored replies cost nothing."
+        raise InputError(f"{folder} holds a study with other settings: {listed}. {advice}")
     merged = {
         "experiments": [experiments[name] for name in sorted(experiments)],
         "models": plan.models or earlier.plan.models,
         "strong_model": plan.strong_model or earlier.plan.strong_model,
         "ladder_models": earlier.plan.ladder_models | plan.ladder_models,
     }
-    return replace(earlier, plan=plan.model_copy(update=merged))
-
-
-def _changes(before: StudyPlan, now: StudyPlan) -> Iterator[str]:
-    old, new = _shared_settings(before), _shared_settings(now)
-    # A model matters only where both plans ask for it.
-    yield from differences(*({name: own[name] for name in old if name in new} for own in (old, new)))
-    yield from revision_changes(before.all_models, now.all_models)
-    earlier = {experiment.name: experiment for experiment in before.experiments}
-    for experiment in now.experiments:
-        if first := earlier.get(experiment.name):
-            old, new = _own_settings(before, first), _own_settings(now, experiment)
-            if set(first.seeds) <= set(experiment.seeds):  # more seeds only add runs
-                del old["the seed"], new["the seed"]
-            if change := next(differences(old, new), None):
-                yield f"in {experiment.name}, {change}"
-
-
-def _shared_settings(plan: StudyPlan) -> dict[str, Any]:
-    ids, models = plan.task_ids, sorted(plan.models, key=lambda model: model.identity)
-    samplings = [dict(model.sampling) for model in models]
-    return {
-        **({"the model": " and ".join(model.identity for model in models)} if models else {}),
-        **{
-            name: " and ".join(dict.fromkeys(str(each[name]) for each in samplings))
-            for own in samplings
-            for name in own
-        },
-        **({"the strong model": plan.strong_model.identity} if plan.strong_model else {}),
-        **{f"the model {name}": f"{own.identity} ({own.sampling})" for name, own in plan.ladder_models.items()},
-        "the workflow's hash": plan.workflow and plan.workflow.sha256[:12],
-        "the data set's hash": plan.dataset_sha256[:12],
-        "the choice of tasks (--split, --limit)": f"{len(ids)} from {ids[0]} to {ids[-1]}",
-    }
-
-
-def _own_settings(plan: StudyPlan, experiment: Experiment) -> dict[str, Any]:
-    return {
-        "samples": experiment.samples,
-        "the list of cells": " | ".join(experiment.labels),
-        "the seed": ",".join(map(str, experiment.seeds)),
-        **{f"{knob} of {cell.label}": value for cell in experiment.cells for knob, value in cell.recipe},
-        **{f"the tuned prompts' hash of {label}": own.prompts_hash for label, own in plan.runs_of(experiment)},
-    }
+    return Study(folder, plan.model_copy(update=merged), plan.experiments, earlier.runs)

@@ -3,8 +3,7 @@
 import json
 import logging
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,121 +11,111 @@ from codecot.datasets import load_dataset
 from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.dataset import Dataset
 from codecot.evaluation.grader import grade
-from codecot.evaluation.problem import Problem
 from codecot.recipe import StoredRecipe
 from codecot.reporting.searches import SEARCH_MANIFEST, Count, Row, SearchResult, read_search
-from codecot.sandbox import usable_cpus
-from codecot.solution import Attempt
 from codecot.storage.files import damaged
-from codecot.studies.audit import TaskAudit, audit_tasks
-from codecot.studies.runs import RUN_MANIFEST, Run, TaskResult, read_run
-from codecot.studies.scoring import difficulties_of, find_broken_tasks
+from codecot.studies.audit import Audit
+from codecot.studies.runs import RUN_MANIFEST, Run, grouped, read_run
+from codecot.studies.scoring import difficulties_of, find_broken_tasks, local_unless
 from codecot.studies.study import STUDY_MANIFEST, Study, read_study
-from codecot.studies.summary import Summary, summarise
+from codecot.studies.summary import named
 
 log = logging.getLogger(__name__)
 
 _ONLY_TRAIN = "codecot 0.1 kept no val scores, so the winner here is the best on train alone."
 
-# Whether the hidden tests pass a version, by the data set's hash, the task and the completion.
-Verdicts = dict[tuple[str, str, str], bool]
 
-
-@dataclass
-class AuditedRun:
-    """One run of the report. `dataset` and `audits` stay empty where its data set is not at hand."""
-
-    summary: Summary
-    folder: Path
-    dataset: Dataset | None = None
-    audits: dict[str, TaskAudit] = field(default_factory=dict)
-
-    def problem(self, task_id: str) -> Problem | None:
-        return self.dataset.find(task_id) if self.dataset else None
-
-    def key_of(self, result: TaskResult, attempt: Attempt) -> tuple[str, str, str]:
-        return self.summary.settings.dataset_sha256, result.task_id, attempt.completion
-
-
-@dataclass
 class Contents:
-    """All that the page shows. Every path is absolute."""
-
-    folder: Path
-    runs: list[AuditedRun] = field(default_factory=list)
-    studies: list[Study] = field(default_factory=list)
-    searches: dict[Path, SearchResult] = field(default_factory=dict)
-    verdicts: Verdicts = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    audit_warnings: list[str] = field(default_factory=list)
-
-
-def gather(folder: Path, dataset: str | None = None, python: str | None = None) -> Contents:
-    """Read and judge all that the page shows.
+    """Reads and judges all that the page shows. Every path in it is absolute.
 
     Args:
         folder: A run, a study or a search, or a folder with those below it.
         dataset: Where the runs' data set is now, if it has moved.
         python: Where the interpreter with the tasks' libraries is now.
     """
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the one that run, ablate or optimize wrote.")
-    contents = _read(folder.resolve())
-    if not contents.runs and not contents.searches:
-        advice = f"There is no answered run in {folder}. Give a folder that run, ablate or optimize wrote."
-        raise InputError("\n".join([*contents.warnings, advice]))
-    by_dataset: dict[str, list[AuditedRun]] = {}
-    for each in contents.runs:
-        name, run = each.summary.name, each.summary.run
-        by_dataset.setdefault(run.settings.dataset_sha256, []).append(each)
-        contents.verdicts |= {each.key_of(result, result.solution.answer): result.passed for result in run.results}
-        if not run.is_complete:
-            contents.warnings.append(f"{name} is incomplete: {run.missing:,} not answered, and not scored.")
-    for sha256, runs in by_dataset.items():
-        name = runs[0].summary.settings.dataset
-        options = runs[0].summary.settings.dataset_options | ({"python": python} if python else {})
-        given = load_dataset(dataset, **options) if dataset else None
-        try:
-            is_meant = given is not None and (given.sha256 == sha256 or len(by_dataset) == 1)
-            _judge(runs, given if given and is_meant else load_dataset(name, **options), contents.verdicts)
-        except CodeCoTError as error:
-            fix = "" if "--dataset" in str(error) else " Name the data set with --dataset."
-            contents.audit_warnings.append(f"The audit on {name} is left out. {error}{fix}")
-    for notice in [*contents.warnings, *contents.audit_warnings]:
-        log.warning("%s", notice)
-    return contents
 
+    def __init__(self, folder: Path, dataset: str | None = None, python: str | None = None) -> None:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give the one that run, ablate or optimize wrote.")
+        self.folder = folder.resolve()
+        self.runs: dict[Path, Run] = {}
+        self.studies: list[Study] = []
+        self.searches: dict[Path, SearchResult] = {}
+        self.warnings: list[str] = []
+        # These two have only the runs whose data set is at hand.
+        self.audits: dict[Path, Audit] = {}
+        self.datasets: dict[Path, Dataset] = {}
+        self.audit_warnings: list[str] = []
+        # Whether the hidden tests pass a version, by the data set's hash, the task and the completion.
+        self.verdicts: dict[tuple[str, str, str], bool] = {}
 
-def _read(folder: Path) -> Contents:
-    """Read everything below the folder. What cannot be read is named, and does not hold up the rest."""
-    contents = Contents(folder)
-    runs: dict[Path, Run] = {}
-    labels: dict[Path, list[str]] = {}
-    for manifest in (SEARCH_MANIFEST, STUDY_MANIFEST, RUN_MANIFEST):
-        for place in _folders_with(manifest, folder):
-            where = "" if place == folder else place.relative_to(folder).as_posix()
+        # What cannot be read is named, and does not hold up the rest.
+        for manifest in (SEARCH_MANIFEST, STUDY_MANIFEST, RUN_MANIFEST):
+            for path in sorted(self.folder.rglob(manifest), key=_as_people_count):
+                try:
+                    self._read(path.parent, manifest)
+                except InputError as error:
+                    if path.parent == self.folder and manifest != SEARCH_MANIFEST:  # a search's runs can still be shown
+                        raise
+                    self.warnings.append(f"Left out: {error}")
+        self.runs = {run.folder: run for run in named([run for run in self.runs.values() if run.results])}
+        if not self.runs and not self.searches:
+            advice = f"There is no answered run in {folder}. Give a folder that run, ablate or optimize wrote."
+            raise InputError("\n".join([*self.warnings, advice]))
+        for run in self.runs.values():
+            if run.missing:
+                self.warnings.append(f"{run.name} is incomplete: {run.missing:,} not answered, and not scored.")
+
+        by_dataset = grouped((run.settings.dataset_sha256, run) for run in self.runs.values())
+        for sha256, runs in by_dataset.items():
+            results = [result for run in runs for result in run.results]
+            self.verdicts |= {(sha256, each.task_id, each.solution.answer.completion): each.passed for each in results}
+            name = runs[0].settings.dataset
+            options = runs[0].settings.dataset_options | ({"python": python} if python else {})
+            given = load_dataset(dataset, **options) if dataset else None
             try:
-                if manifest == SEARCH_MANIFEST and "unit" not in _json(place / manifest):
-                    contents.searches[place] = read_search(place)
-                elif manifest == SEARCH_MANIFEST:
-                    if not (place / "search" / manifest).exists():  # or it has gone on under a later version
-                        contents.searches[place] = _read_old_cognify(place)
-                        contents.warnings.append(f"For the search in {place.name}, {_ONLY_TRAIN}")
-                elif manifest == STUDY_MANIFEST:
-                    contents.studies.append(study := read_study(place))
-                    for each in study.summaries():
-                        runs[own := study.run_folder(each.settings)] = each.run
-                        labels[own] = [f"{where}: {label}" if where else label for label in each.labels or [each.name]]
-                elif place not in runs:
-                    runs[place], labels[place] = read_run(place), [where or folder.name]
-            except InputError as error:
-                if place == folder and manifest != SEARCH_MANIFEST:  # runs below such a search can still be shown
-                    raise
-                contents.warnings.append(f"Left out: {error}")
-    places = [place for place, run in runs.items() if run.results]
-    summaries = summarise([runs[place] for place in places], [labels[place] for place in places])
-    contents.runs = list(map(AuditedRun, summaries, places))
-    return contents
+                is_meant = given is not None and (given.sha256 == sha256 or len(by_dataset) == 1)
+                self._judge(runs, given if given and is_meant else load_dataset(name, **options))
+            except CodeCoTError as error:
+                fix = "" if "--dataset" in str(error) else " Name the data set with --dataset."
+                self.audit_warnings.append(f"The audit on {name} is left out. {error}{fix}")
+        for notice in [*self.warnings, *self.audit_warnings]:
+            log.warning("%s", notice)
+
+    def _read(self, place: Path, manifest: str) -> None:
+        where = "" if place == self.folder else place.relative_to(self.folder).as_posix()
+        if manifest == STUDY_MANIFEST:
+            self.studies.append(study := read_study(place))
+            for run in study.distinct_runs():
+                labels = tuple(f"{where}: {label}" if where else label for label in run.labels or [run.name])
+                self.runs[run.folder] = replace(run, labels=labels)
+        elif manifest == RUN_MANIFEST:
+            self.runs[place] = self.runs.get(place) or replace(read_run(place), labels=(where or place.name,))
+        elif "unit" not in _json(place / manifest):
+            self.searches[place] = read_search(place)
+        elif not (place / "search" / manifest).exists():  # or it has gone on under a later version
+            self.searches[place] = _read_old_cognify(place)
+            self.warnings.append(f"For the search in {place.name}, {_ONLY_TRAIN}")
+
+    def _judge(self, runs: list[Run], dataset: Dataset) -> None:
+        """Audit the runs, and grade their first drafts, which shows the tasks that the rest of a recipe changed."""
+        for run in runs:
+            self.audits[run.folder], self.datasets[run.folder] = Audit(run, dataset), dataset
+            difficulties = difficulties_of(dataset, run.settings.task_ids)  # which older runs did not store
+            settings = run.settings.model_copy(update={"difficulties": difficulties})
+            self.runs[run.folder] = replace(run, settings=settings, broken_tasks=find_broken_tasks(run.scores, dataset))
+        problems = {problem.task.task_id: problem for problem in dataset.problems}
+        results = (result for run in runs for result in run.results)
+        drafts = {(dataset.sha256, each.task_id, each.solution.attempts[0].completion) for each in results}
+        ungraded = list(drafts - self.verdicts.keys())
+        with local_unless(None) as threads:
+            grades = threads.map(lambda key: grade(problems[key[1]], key[2]).passed, ungraded)
+            self.verdicts.update(zip(ungraded, grades, strict=True))
+
+
+def _as_people_count(path: Path) -> str:
+    """Sorts the folder steps2 before steps10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), path.parent.as_posix())
 
 
 def _read_old_cognify(folder: Path) -> SearchResult:
@@ -186,25 +175,3 @@ def _json(path: Path) -> Any:
         return dict(json.loads(path.read_bytes()))
     except (OSError, RecursionError, TypeError, ValueError) as error:
         raise damaged(str(path), error) from None
-
-
-def _folders_with(name: str, folder: Path) -> list[Path]:
-    """List them in the order that a person counts: steps2 before steps10."""
-    places = (path.parent for path in folder.rglob(name))
-    return sorted(places, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), path.as_posix()))
-
-
-def _judge(runs: list[AuditedRun], dataset: Dataset, verdicts: Verdicts) -> None:
-    """Audit the runs, and grade their first drafts, which shows the tasks that the rest of a recipe changed."""
-    for each in runs:
-        run = each.summary.run
-        each.audits, each.dataset = audit_tasks(run, dataset), dataset
-        difficulties = difficulties_of(dataset, run.settings.task_ids)  # which older runs did not store
-        run = replace(run, settings=run.settings.model_copy(update={"difficulties": difficulties}))
-        each.summary = replace(each.summary, run=run, broken_tasks=find_broken_tasks(run.scores, dataset))
-    problems = {problem.task.task_id: problem for problem in dataset.problems}
-    drafts = {each.key_of(result, result.solution.attempts[0]) for each in runs for result in each.summary.run.results}
-    ungraded = list(drafts - verdicts.keys())
-    with ThreadPoolExecutor(usable_cpus()) as executor:
-        grades = executor.map(lambda key: grade(problems[key[1]], key[2]).passed, ungraded)
-        verdicts.update(zip(ungraded, grades, strict=True))

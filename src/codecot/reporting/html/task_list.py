@@ -8,62 +8,55 @@ import gzip
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from codecot.exchange import Exchange
 from codecot.models.budget import describe
 from codecot.parsing.syntax import parse
-from codecot.reporting.html.contents import AuditedRun, Verdicts
+from codecot.reporting.html.contents import Contents
 from codecot.solution import Attempt
-from codecot.studies.runs import TaskResult
+from codecot.studies.runs import Run, TaskResult
 from codecot.studies.summary import model_names
 from codecot.wording import counted, printable
 
 _CONTEXT_LINES = 8
 _QUOTE = "\n  in: "
 _LONGEST_QUOTE = 2000
+_OF_AN_ATTEMPT = {"kind", "parent", "reasoning", "code", "load_error", "passed", "failures", "undone"}
 
 
-def packed_tasks(runs: Sequence[AuditedRun], verdicts: Verdicts, baselines: Mapping[str, str], first: str) -> str:
-    """Return what `unpack` in browser.js reads. `baselines` and `first`, the run to open on, go by the runs' names."""
-    shown = [_run(run, verdicts) | {"baseline": baselines.get(run.summary.name)} for run in runs]
-    return _pack({"runs": shown, "first": next((n for n, run in enumerate(shown) if run["name"] == first), 0)})
+def packed_tasks(contents: Contents, runs: Sequence[Run], baselines: Mapping[Run, str], first: Run) -> str:
+    """Return what `unpack` in browser.js reads. The list opens on the run `first`."""
+    shown = [
+        {"name": run.name, "labels": [*run.labels], "dataset": run.settings.dataset_sha256}
+        | {"tasks": list(_tasks(contents, run)), "baseline": baselines.get(run)}
+        for run in runs
+    ]
+    return _pack({"runs": shown, "first": runs.index(first)})
 
 
-def _run(audited: AuditedRun, verdicts: Verdicts) -> dict[str, Any]:
-    summary, settings, answered = audited.summary, audited.summary.settings, audited.summary.run.by_task()
-    causes = {unanswered.task_id: unanswered.why for unanswered in summary.run.unanswered}
-
-    def task(task_id: str) -> dict[str, Any]:
-        results = answered.get(task_id, [])
-        wrong_tests = audited.audits[task_id].wrong_tests if task_id in audited.audits else set()
-        return {
+def _tasks(contents: Contents, run: Run) -> Iterator[dict[str, Any]]:
+    causes = {unanswered.task_id: unanswered.why for unanswered in run.unanswered}
+    for task_id in run.settings.task_ids:
+        results = run.by_task.get(task_id, [])
+        kinds = Counter(attempt.kind for result in results for attempt in result.solution.attempts)
+        effort = {"sample": len(results)} if len(results) > 1 else kinds
+        yield {
             "id": task_id,
-            "difficulty": settings.difficulties.get(task_id),
-            "effort": _effort(results),
-            "samples": [_sample(audited, result, wrong_tests, verdicts) for result in results],
+            "difficulty": run.settings.difficulties.get(task_id),
+            "effort": ", ".join(counted(count, kind) for kind, count in effort.items()),
+            "samples": [_sample(contents, run, result) for result in results],
             "unanswered": causes.get(task_id),
         }
 
-    tasks = [task(task_id) for task_id in settings.task_ids]
-    return {"name": summary.name, "labels": [*summary.labels], "dataset": settings.dataset_sha256, "tasks": tasks}
 
-
-def _effort(results: Sequence[TaskResult]) -> str:
-    if len(results) > 1:
-        return counted(len(results), "sample")
-    kinds = Counter(attempt.kind for result in results for attempt in result.solution.attempts)
-    return ", ".join(counted(count, kind) for kind, count in kinds.items())
-
-
-def _sample(
-    audited: AuditedRun, result: TaskResult, wrong_tests: Collection[str], verdicts: Verdicts
-) -> dict[str, Any]:
-    solution, problem = result.solution, audited.problem(result.task_id)
-    summary, plus = audited.summary, audited.summary.run.plus
-    models = model_names([summary]) if summary.rungs else {}  # they are named only where there are several
-    rungs = [f"rung {number}: {models[rung.model]}" for number, rung in enumerate(summary.rungs, start=1)]
+def _sample(contents: Contents, run: Run, result: TaskResult) -> dict[str, Any]:
+    solution, audit, dataset = result.solution, contents.audits.get(run.folder), contents.datasets.get(run.folder)
+    problem = dataset.find(result.task_id) if dataset else None
+    wrong_tests = audit.by_task[result.task_id].wrong_tests if audit else set()
+    models = model_names([run]) if run.rungs else {}  # they are named only where there are several
+    rungs = [f"rung {number}: {models[rung.model]}" for number, rung in enumerate(run.rungs, start=1)]
     doubts = {doubt.case: doubt.reason for doubt in solution.doubted}
     used = {number for attempt in solution.attempts for number in _requests_of(attempt)}
     others = [exchange for number, exchange in enumerate(solution.exchanges) if number not in used]
@@ -71,15 +64,19 @@ def _sample(
     def attempt(attempt: Attempt) -> dict[str, Any]:
         is_answer = attempt.completion == solution.answer.completion
         exchanges = [solution.exchanges[number] for number in _requests_of(attempt)]
+        marks = {
+            "no request": not exchanges,
+            "cut off": any(exchange.cut_off for exchange in exchanges),
+            "filtered": any(exchange.filtered for exchange in exchanges),
+        }
+        verdict = contents.verdicts.get((run.settings.dataset_sha256, result.task_id, attempt.completion))
         return {
-            **attempt.model_dump(
-                include={"kind", "parent", "reasoning", "code", "load_error", "passed", "failures", "undone"}
-            ),
+            **attempt.model_dump(include=_OF_AN_ATTEMPT),
             "exchanges": _exchanges(exchanges, models),
             "rung": rungs[attempt.rung] if attempt.rung < len(rungs) else None,
-            "marks": _marks(exchanges),
+            "marks": [mark for mark, applies in marks.items() if applies],
             "diff": None if attempt.parent is None else _diff(solution.attempts[attempt.parent].code, attempt.code),
-            "right": result.passed if is_answer else verdicts.get(audited.key_of(result, attempt)),
+            "right": result.passed if is_answer else verdict,
         }
 
     return {
@@ -87,7 +84,7 @@ def _sample(
         **solution.model_dump(include={"chosen", "reason"}),
         "right": result.passed,
         "message": _with_whole_test(result.message, problem.test) if problem else result.message,
-        "plus": plus and (status := plus.statuses.get(result.digest)) and f"The plus tests: {status}",
+        "plus": run.plus and (status := run.plus.statuses.get(result.digest)) and f"The plus tests: {status}",
         "code": solution.answer.code,
         "program": solution.code,
         "cost": describe(solution.cost),
@@ -103,15 +100,6 @@ def _sample(
 
 def _requests_of(attempt: Attempt) -> list[int]:
     return [*attempt.earlier_exchanges, *([] if attempt.exchange is None else [attempt.exchange])]
-
-
-def _marks(exchanges: Sequence[Exchange]) -> list[str]:
-    marks = {
-        "no request": not exchanges,
-        "cut off": any(exchange.cut_off for exchange in exchanges),
-        "filtered": any(exchange.filtered for exchange in exchanges),
-    }
-    return [mark for mark, applies in marks.items() if applies]
 
 
 def _exchanges(exchanges: Sequence[Exchange], models: Mapping[str, str]) -> list[dict[str, Any]]:
@@ -158,12 +146,8 @@ def _assertions(test: str) -> list[str]:
 @functools.lru_cache(maxsize=4096)
 def _diff(before: str, after: str) -> str:
     """Return a unified diff from its first line of code on, which is empty where nothing changed."""
-    lines = difflib.unified_diff(_lines(before), _lines(after), n=_CONTEXT_LINES, lineterm="")
-    return "\n".join(list(lines)[3:])
-
-
-def _lines(code: str) -> list[str]:
-    return code.rstrip("\n").split("\n") if code else []
+    old, new = (code.rstrip("\n").split("\n") if code else [] for code in (before, after))
+    return "\n".join(list(difflib.unified_diff(old, new, n=_CONTEXT_LINES, lineterm=""))[3:])
 
 
 def _pack(data: Any) -> str:
