@@ -1,6 +1,6 @@
 """Loads a data set by its name, from the Hugging Face hub or from a file. The result is a tuple of Problems.
 
-To add one, give `_ON_THE_HUB` its name and its id. If its rows have a new format, add it to `evaluation/formats.py`.
+To add one, give `_BUILT_IN` its name and hub id. If its rows have a new format, add it to `evaluation/formats.py`.
 """
 
 import contextlib
@@ -15,15 +15,15 @@ from pathlib import Path
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.dataset import Dataset, assign_splits, read_ratio
-from codecot.evaluation.formats import is_published, read_problem
+from codecot.evaluation.formats import read_problem
 from codecot.evaluation.grader import Problem
 from codecot.humaneval.tasks import humaneval_rows
 from codecot.sandbox import interpreter_path
-from codecot.storage.reading import MEGABYTE, Row, Rows, brief, is_saved_dataset, read_table, split_rows
+from codecot.storage.reading import MEGABYTE, Row, Rows, brief, id_text, is_saved_dataset, read_table, split_rows
 from codecot.task import Task
 
 # Each id, and the one split that is taken, where the hub keeps each version of the tasks as a split.
-_ON_THE_HUB = {
+_BUILT_IN = {
     "humaneval+": ("evalplus/humanevalplus", None),
     "mbpp": ("google-research-datasets/mbpp:sanitized", None),
     "mbpp:full": ("google-research-datasets/mbpp:full", None),
@@ -32,7 +32,7 @@ _ON_THE_HUB = {
     "bigcodebench:full": ("bigcode/bigcodebench", "v0.1.4"),
     "bigcodebench:hard": ("bigcode/bigcodebench-hard", "v0.1.4"),
 }
-NAMES = ", ".join(["humaneval", *_ON_THE_HUB, "livecodebench[:RELEASE]", "hf:ID"])
+NAMES = ", ".join(["humaneval", *_BUILT_IN, "livecodebench[:RELEASE]", "hf:ID"])
 _LIVECODEBENCH = "livecodebench/code_generation_lite"
 _LATEST = 6  # each release of LiveCodeBench adds one file to the release before it
 _RELEASE = re.compile(r"release_v(?P<until>\d\d?)|v(?P<first>\d\d?)(?:_v(?P<last>\d\d?))?")
@@ -42,7 +42,7 @@ _BETTER_NAMES = {
     "bigcode/bigcodebench-hard": "bigcodebench:hard",
     _LIVECODEBENCH: "livecodebench",
 }
-_COUNTERPARTS = {"humaneval": "humaneval+", "humaneval+": "humaneval", "mbpp": "mbpp+", "mbpp+": "mbpp"}
+_PUBLISHED_ID = re.compile(r"(?:HumanEval|Mbpp|BigCodeBench)/\d+")
 _CONNECT_SECONDS = 10
 _file_rows = functools.partial(read_table, max_row_bytes=512 * MEGABYTE)  # a row of LiveCodeBench holds its cases
 
@@ -88,8 +88,8 @@ def dataset_from_environment() -> Dataset:
 
 
 def counterpart(name: str) -> str | None:
-    """The data set that has the same tasks with other tests: humaneval+ for humaneval, mbpp+ for mbpp, and back."""
-    return _COUNTERPARTS.get(name.lower())
+    """The data set that has the same tasks with more tests: humaneval+ for humaneval, and mbpp+ for mbpp."""
+    return plus if (plus := f"{name.lower()}+") in _BUILT_IN else None
 
 
 def _read(name: str) -> tuple[str, list[Problem], list[str], bool]:
@@ -99,8 +99,8 @@ def _read(name: str) -> tuple[str, list[Problem], list[str], bool]:
     if known == "humaneval":  # the file's hash vouches for its rows, so they need none of the checks that take the time
         tasks = ((Task(row["task_id"], row["prompt"], row["entry_point"]), row) for row in humaneval_rows())
         return known, [Problem(task, row["test"], row["canonical_solution"]) for task, row in tasks], [], True
-    if known in _ON_THE_HUB or (kind == "livecodebench" and not path.is_file()):
-        rows = _hub_rows(*_ON_THE_HUB[known]) if known in _ON_THE_HUB else _livecodebench_rows(version)
+    if known in _BUILT_IN or (kind == "livecodebench" and not path.is_file()):
+        rows = _hub_rows(*_BUILT_IN[known]) if known in _BUILT_IN else _livecodebench_rows(version)
         return known, *_from_rows(known, rows)[:2], True
     if kind == "hf" and (better := _BETTER_NAMES.get(version.partition(":")[0])):
         raise InputError(f"{name} is built in, under a name that picks one version of it. Use --dataset {better}.")
@@ -133,7 +133,9 @@ def _from_rows(name: str, rows: Rows) -> tuple[list[Problem], list[str], bool]:
         places[problem.task.task_id] = place
         problems.append(problem)
         labels.append(str(row.get("split")).strip().lower())
-        is_public = is_public and not is_in_project and is_published(row)
+        # The marks of a public benchmark, which a user's own task in its format would lack.
+        mark = _PUBLISHED_ID.fullmatch(id_text(row.get("task_id"))) or row.get("source_file") or row.get("platform")
+        is_public = is_public and bool(mark) and not is_in_project
     if not problems:
         raise InputError(f"{name} holds no tasks. Each line needs task_id, prompt, entry_point and test.")
     return problems, labels, is_public

@@ -127,7 +127,7 @@ def test_batches_can_go_to_other_processes(save):
     with Samples(load_dataset()) as samples:
         samples.read(save(WRONG, LENGTH))
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-            graded = scoring.grade_samples(samples, samples.dataset, executor, workers=1, ks=[], timeout=None)
+            graded = scoring.GradedSamples(samples, samples.dataset, executor, workers=1, ks=[], timeout=None)
             assert graded.scores.pass_at().value == 0.5
 
 

@@ -51,17 +51,20 @@ def score(
     """Grade samples by the hidden tests, in a sandbox, and report pass@k."""
     from codecot.evaluation.dataset import find_weak_tasks, local_unless, warn_of_unsound_tests
     from codecot.evaluation.samples import Samples
-    from codecot.studies.scoring import grade_samples
+    from codecot.studies.scoring import GradedSamples
 
     if canonical == (file is not None):
         raise InputError("Give either a file of samples, or --canonical to check the data set's own solutions.")
     if timeout is not None and not 0 < timeout <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout:g}.")
-    if out is not None and out.exists() and Path(tasks.name).exists() and out.samefile(tasks.name):
-        raise InputError(f"--out would overwrite the data set, {tasks.name}. Choose another file.")
+    if out and tasks.dataset and out.exists() and Path(tasks.dataset).exists() and out.samefile(tasks.dataset):
+        raise InputError(f"--out would overwrite the data set, {tasks.dataset}. Choose another file.")
     if out and file and out.resolve() == file.resolve() and out.suffix.lower() in (".csv", ".tsv", ".parquet", ".eval"):
         raise InputError(f"--out writes JSON Lines, and would overwrite {file}. Choose another file.")
-    ks = _read_ks(k or [])
+    words = [word for option in k or [] for word in option.strip("[]()").replace(",", " ").split()]
+    if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
+        raise InputError(f"--k takes whole numbers from 1 up, as in --k 1,10; not {' '.join(words)!r}.")
+    ks = [int(word) for word in words]
 
     dataset = tasks.load_dataset()
     with contextlib.ExitStack() as stack:
@@ -80,8 +83,8 @@ def score(
             named = f"An empty answer passes {', '.join(weak) or 'none of them'}"
             raise InputError(f'{dataset.name} has no solutions to check. {named}. Add a "canonical_solution" to each.')
         # The plus set goes first, so that one which has none of the tasks is refused before the work too.
-        plus = grade_samples(samples, plus_set, executor, workers, ks, timeout) if plus_set else None
-        graded = grade_samples(samples, dataset, executor, workers, ks, timeout)
+        plus = GradedSamples(samples, plus_set, executor, workers, ks, timeout) if plus_set else None
+        graded = GradedSamples(samples, dataset, executor, workers, ks, timeout)
         if not canonical:
             warn_of_unsound_tests(dataset, graded.by_task(), executor)
         if write_rows:
@@ -94,10 +97,3 @@ def score(
     else:
         lines = [*graded.lines(plus), *(f"Weak task: an empty answer passes {task_id}" for task_id in weak)]
         print(printable("\n".join(lines)))
-
-
-def _read_ks(options: list[str]) -> list[int]:
-    words = [word for option in options for word in option.strip("[]()").replace(",", " ").split()]
-    if not all(word.isdecimal() and len(word) < 10 and int(word) > 0 for word in words):
-        raise InputError(f"--k takes whole numbers from 1 up, as in --k 1,10; not {' '.join(options)!r}.")
-    return [int(word) for word in words]

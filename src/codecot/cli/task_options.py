@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
+from codecot.cli.options import option
 from codecot.errors import InputError
 
 if TYPE_CHECKING:
     from codecot.evaluation.dataset import Dataset
     from codecot.evaluation.grader import Problem
-
-from codecot.cli.options import option
 
 _DATASET_HELP = (
     "humaneval (the default), humaneval+, mbpp, mbpp:full, mbpp+, livecodebench, livecodebench:RELEASE, bigcodebench, "
@@ -31,14 +30,11 @@ class DatasetOptions:
         str | None, option("Tasks", "The shares of train, val and test, as 60:20:20.", envvar="CODECOT_SPLIT_RATIO")
     ] = None
 
-    @property
-    def name(self) -> str:
-        return self.dataset or "humaneval"
-
     def load_dataset(self) -> "Dataset":
         from codecot.datasets import load_dataset
 
-        return load_dataset(self.name, since=self.since, python=self.python, split_ratio=self.split_ratio)
+        name = self.dataset or "humaneval"
+        return load_dataset(name, since=self.since, python=self.python, split_ratio=self.split_ratio)
 
 
 @dataclass(frozen=True)

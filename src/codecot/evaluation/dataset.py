@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from codecot.errors import InputError
@@ -115,6 +115,7 @@ class Dataset:
         return problems
 
 
+@lru_cache(maxsize=10_000)
 def _loose_ids(task_id: str) -> list[str]:
     """The id without its case and separator, and then its bare number."""
     parts = _NUMBERED_ID.fullmatch(task_id.casefold()) if len(task_id) < 200 else None

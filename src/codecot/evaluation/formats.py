@@ -23,13 +23,9 @@ from codecot.storage.reading import Row, field_names, id_text, is_list_of, json_
 from codecot.task import MAIN, RUN_PROGRAM, Task
 from codecot.wording import one_line
 
-_PUBLISHED_ID = re.compile(r"(?:HumanEval|Mbpp|BigCodeBench)/\d+")
 _CHECK = re.compile(r"^def +check *\(", re.MULTILINE)
-_USUAL_CHECK = re.compile(r"^def check\(candidate\):", re.MULTILINE)
 # What importing the file would leave unrun.
 _NEEDS_A_RUNNER = re.compile(r"^(?:(?:async +)?def +test|class +(?:Test|.*TestCase)|if .*__main__)", re.MULTILINE)
-_EXIT = re.compile(r"\bexit\(")
-_WITHOUT_ARGUMENTS = re.compile(r"^def \w+\(\)", re.MULTILINE)
 _STAR_IMPORT = re.compile(r"^from [\w.]+ import \*.*$", re.MULTILINE)
 # human-eval ends the program of a function called `check` with check(check), by when the test has replaced it.
 _CHECK_OF_CHECK = """\
@@ -72,11 +68,6 @@ def read_problem(row: Row) -> Problem:
     with contextlib.suppress(ValueError):  # only --since needs it, and says so. Parquet may hold a time stamp.
         date = datetime.datetime.fromisoformat(str(row.get("contest_date")).strip().replace("/", "-")).date()
     return replace(problem, difficulty=one_line(id_text(row.get("difficulty"))).lower() or None, date=date)
-
-
-def is_published(row: Row) -> bool:
-    """Say whether the row bears the marks of a public benchmark, which a user's own task in its format would lack."""
-    return bool(_PUBLISHED_ID.fullmatch(id_text(row.get("task_id"))) or row.get("source_file") or row.get("platform"))
 
 
 def _humaneval_problem(row: Row) -> Problem:
@@ -126,14 +117,11 @@ def _tested_function(asserts: list[ast.Module], code: str) -> str:
     defined = global_names(code)[1]
     own = [name for name in called if name in defined] or [name for name in called if not hasattr(builtins, name)]
     # With no solution to go by, a function named like a built-in is the innermost call on the left.
-    names = own or [name for tree in asserts for name in _calls(_left_side(tree))[-1:]]
+    lefts = [next((node.left for node in ast.walk(tree) if isinstance(node, ast.Compare)), tree) for tree in asserts]
+    names = own or [name for left in lefts for name in _calls(left)[-1:]]
     if not names:
         raise InputError('the asserts in "test_list" call no function. Name it in an "entry_point" field.')
     return max(names, key=lambda name: sum(name in names for names in calls))
-
-
-def _left_side(tree: ast.AST) -> ast.AST:
-    return next((node.left for node in ast.walk(tree) if isinstance(node, ast.Compare)), tree)
 
 
 def _calls(tree: ast.AST) -> list[str]:
@@ -153,9 +141,8 @@ def _livecodebench_problem(row: Row) -> Problem:
     task_id = _id(row, "question_id")
     statement = _text(row, "question_content").replace("\r\n", "\n").replace("\r", "\n").strip()
     try:
-        method = _method_name(row)
+        method, stub = _method_and_stub(row)
         cases = _stored_cases(row, method)
-        stub = _method_stub(_text(row, "starter_code")) if method else ""
     except InputError as error:  # the set is scraped, and one bad row must not cost the others
         return Problem(Task(task_id, _as_docstring(statement), MAIN), "", None, flaw=str(error).rstrip("."))
     if tests := [test for case in cases.public if len(test := _as_test(case, method)) <= _LONGEST_SHOWN_CASE]:
@@ -164,7 +151,7 @@ def _livecodebench_problem(row: Row) -> Problem:
     return Problem(task, "", None, cases=cases, hashed_test=json.dumps([cases.public, cases.private_sha256]))
 
 
-def _stored_cases(row: Row, method: str | None) -> ContestCases:
+def _stored_cases(row: Row, method: str) -> ContestCases:
     """Large private cases go to the cache unread. All others are checked now, while their row is known."""
     public = contest_cases(row.get("public_test_cases") or [], "public_test_cases")
     private = row.get("private_test_cases") or ""
@@ -176,37 +163,32 @@ def _stored_cases(row: Row, method: str | None) -> ContestCases:
     checked = list(cases) if is_small else public
     if not checked and not any(cases):
         raise InputError("the problem has no test cases, so any answer would pass.")
-    if method and not all(case.is_json() for case in checked):
+    if method and not all(case.values() for case in checked):
         raise InputError("a method's case needs one JSON value a line as its input, and one as its output.")
     return cases
 
 
-def _method_name(row: Row) -> str | None:
-    metadata = json_in(row.get("metadata") or {})
-    if not isinstance(metadata, dict):
-        raise InputError('"metadata" must be a JSON object, such as {"func_name": "twoSum"}.')
-    name = metadata.get("func_name")
-    if name is None and not _optional_text(row, "starter_code"):
-        return None
+def _method_and_stub(row: Row) -> tuple[str, str]:
+    """The method's name and what the prompt shows of its class. Both are empty for a program."""
+    metadata, starter = json_in(row.get("metadata") or {}), _optional_text(row, "starter_code") or ""
+    name = metadata.get("func_name") if isinstance(metadata, dict) else ""
+    if name is None and not starter:
+        return "", ""
     if not (isinstance(name, str) and name.isidentifier()):
-        raise InputError('a problem with "starter_code" names its method in "metadata", as {"func_name": "twoSum"}.')
-    return name
+        raise InputError('a class names its method in "metadata", which is JSON such as {"func_name": "twoSum"}.')
+    # The starter code ends in a bare signature, which a docstring makes valid Python.
+    starter = starter.replace("\r\n", "\n").strip()
+    for stub in (f'{starter}\n        """Solves the problem above."""\n', f"{starter}\n"):
+        if starter and parse(stub):
+            return name, f"{_IMPORTS}\n\n{stub}"
+    raise InputError('"starter_code" must be a class that ends with the signature of its method.')
 
 
-def _as_test(case: ContestCase, method: str | None) -> str:
-    if method is None:
+def _as_test(case: ContestCase, method: str) -> str:
+    if not method:
         return f"assert {RUN_PROGRAM}({case.given!r}) == {case.expected!r}"
     *arguments, expected = map(repr, case.values())
     return f"assert Solution().{method}({', '.join(arguments)}) == {expected}"
-
-
-def _method_stub(starter_code: str) -> str:
-    """The starter code ends in a bare signature, which a docstring makes valid Python."""
-    starter = starter_code.replace("\r\n", "\n").strip() + "\n"
-    for stub in (f'{starter}        """Solves the problem above."""\n', starter):
-        if parse(stub):
-            return f"{_IMPORTS}\n\n{stub}"
-    raise InputError('"starter_code" must be a class that ends with the signature of its method.')
 
 
 # Fields. The caller adds the row's place to an error.
@@ -277,10 +259,10 @@ def _problem_with(task: Task, test: str, canonical: str | None) -> Problem:
         raise InputError("the tests are not valid Python, so no answer could pass them.")
     as_check = _as_check(test, entry_point)
     has_check = _CHECK.search(test) is not None
-    takes_candidate = has_check and (_USUAL_CHECK.search(test) is not None or _takes_candidate(test, entry_point))
+    takes_candidate = has_check and _takes_candidate(test, entry_point)
     # The plain searches come first, since they are far quicker on megabytes of inputs.
     needs_a_runner = ("def test" in test or "class " in test or "__main__" in test) and _NEEDS_A_RUNNER.search(test)
-    if needs_a_runner or (not takes_candidate and "exit(" in test and _EXIT.search(test)):
+    if needs_a_runner or (not takes_candidate and "exit(" in test and re.search(r"\bexit\(", test)):
         script = _with_call_of_check(test, entry_point) if takes_candidate else test
         return Problem(task, script, canonical, form="script", hashed_test=as_check)
     if not takes_candidate and ((calls := _forgotten_calls(test)) or has_check):
@@ -292,8 +274,7 @@ def _problem_with(task: Task, test: str, canonical: str | None) -> Problem:
 
 def _forgotten_calls(test: str) -> str:
     """Calls of the functions, such as `run_tests()`, that hold asserts and that the file never uses."""
-    tree = parse(test) if _WITHOUT_ARGUMENTS.search(test) else None
-    if tree is None:
+    if not re.search(r"^def \w+\(\)", test, re.MULTILINE) or not (tree := parse(test)):
         return ""
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     unused = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name not in used]
@@ -303,14 +284,12 @@ def _forgotten_calls(test: str) -> str:
 
 def _takes_candidate(test: str, entry_point: str) -> bool:
     """Whether the file's `check` wants the function under test, and is not a helper such as `check(got, want)`."""
-    tree = parse(test)
-    if tree is None:
+    if re.search(r"^def check\(candidate\):", test, re.MULTILINE) or not (tree := parse(test)):
         return True
     check = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
-    if check and len(check[-1].posonlyargs) + len(check[-1].args) - len(check[-1].defaults) > 1:
-        return False
-    if check and not ast.unparse(check[-1]):  # it takes nothing
-        return False
+    for last in check[-1:]:
+        if not ast.unparse(last) or len(last.posonlyargs + last.args) - len(last.defaults) > 1:
+            return False  # it takes nothing, or needs more than the function
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) == "check"]
     return not calls or any(ast.unparse(argument) == entry_point for call in calls for argument in call.args)
 

@@ -1,6 +1,7 @@
 """A task with its hidden tests, and the verdict on an answer, within the limits of the benchmark's official checker."""
 
 import base64
+import contextlib
 import datetime
 import functools
 import io
@@ -102,21 +103,21 @@ def grade_programs(problem: Problem, programs: Sequence[str], timeout: float | N
     `timeout` is CPU seconds for a program, or for each case of a contest problem. By default it is the benchmark's
     own limit, and more for a slow suite.
     """
+    task = problem.task
     if problem.flaw:
         return [Grade("failed", problem.flaw)] * len(programs)
     if problem.project:
-        task = problem.task
         return [problem.project.grade(task, program.removeprefix(task.prompt), timeout) for program in programs]
     if problem.cases is not None:
         return _grade_on_cases(problem, programs, timeout or _CONTEST_SECONDS)
     limits = Limits(timeout) if timeout else _fitting_limits(problem, _canonical_runs.get(problem))
-    runs = dict(zip(programs, _run(problem, programs, limits), strict=True))
+    runs = _run(problem, programs, limits)
     late = [program for program, run in runs.items() if run.status == "timeout"]
     # The task's own solution is timed only once something is late, which on most tasks is never.
     if late and timeout is None and (own := _canonical_run(problem)) and _fitting_limits(problem, own) != limits:
-        late = [program for program in late if program != _canonical_program(problem)]
-        runs[_canonical_program(problem)] = own
-        runs.update(zip(late, _run(problem, late, _fitting_limits(problem, own)), strict=True))
+        solution = f"{task.prompt}{problem.canonical}"
+        late = [program for program in late if program != solution]
+        runs |= _run(problem, late, _fitting_limits(problem, own)) | {solution: own}
     return [Grade(runs[program].status, runs[program].message) for program in programs]
 
 
@@ -138,8 +139,8 @@ def passes_empty(problem: Problem) -> bool:
     return grade_programs(problem, [f"{read_prompt(task.prompt).source}\n{empty[task.kind]}"])[0].passed
 
 
-def _run(problem: Problem, programs: Sequence[str], limits: Limits) -> list[ScriptRun]:
-    return shared_sandbox(problem.task.python).run_check(
+def _run(problem: Problem, programs: Sequence[str], limits: Limits) -> dict[str, ScriptRun]:
+    runs = shared_sandbox(problem.task.python).run_check(
         programs,
         problem.test,
         entry_point=problem.task.entry_point,
@@ -148,15 +149,13 @@ def _run(problem: Problem, programs: Sequence[str], limits: Limits) -> list[Scri
         form=problem.form,
         limits=limits,
     )
-
-
-def _canonical_program(problem: Problem) -> str:
-    return problem.task.prompt + (problem.canonical or "")
+    return dict(zip(programs, runs, strict=True))
 
 
 def _canonical_run(problem: Problem) -> ScriptRun | None:
     if problem.canonical is not None and problem not in _canonical_runs:
-        _canonical_runs.setdefault(problem, _run(problem, [_canonical_program(problem)], Limits(_CANONICAL_SECONDS))[0])
+        (run,) = _run(problem, [problem.task.prompt + problem.canonical], Limits(_CANONICAL_SECONDS)).values()
+        _canonical_runs.setdefault(problem, run)
     return _canonical_runs.get(problem)
 
 
@@ -175,14 +174,10 @@ class ContestCase(NamedTuple):
     expected: str
 
     def values(self) -> list[object]:
-        """Return a method's arguments, and then its result."""
-        return [json.loads(text) for text in (*filter(str.strip, self.given.split("\n")), self.expected)]
-
-    def is_json(self) -> bool:
-        try:
-            return bool(self.values())
-        except (ValueError, RecursionError):
-            return False
+        """Return a method's arguments, and then its result. It is empty if any of them is not JSON."""
+        with contextlib.suppress(ValueError, RecursionError):
+            return [json.loads(text) for text in (*filter(str.strip, self.given.split("\n")), self.expected)]
+        return []
 
 
 @dataclass(frozen=True)
@@ -255,7 +250,7 @@ def _grade_on_cases(problem: Problem, programs: Sequence[str], seconds: float) -
         for number, case in enumerate(problem.cases, start=1):
             for program in list(running):
                 grade = _grade_case(task, program, case, number, seconds)
-                if not grade.passed and task.kind == "method" and not case.is_json():
+                if not grade.passed and task.kind == "method" and not case.values():
                     log.warning("Case %d of task %s is skipped, since it is not JSON.", number, task.task_id)
                     break
                 if not grade.passed:
@@ -275,9 +270,11 @@ def _grade_case(task: Task, program: str, case: ContestCase, number: int, second
     run = shared_sandbox(task.python).run_input(program, case.given, entry_point=task.entry_point, limits=limits)
     if run.status != "passed":
         return Grade(run.status, f"{run.message}\n  on case {number}")
-    if same_output(run.output, case.expected) if task.kind == "program" else _same_value(run.output, case.expected):
+    is_same = same_output if task.kind == "program" else lambda a, b: a == b or json_in(a) == json_in(b)
+    if is_same(run.output, case.expected):
         return Grade("passed")
-    given, expected, output = (_shortened(text) for text in (case.given, case.expected, run.output))
+    most = _SHOWN_CHARACTERS
+    given, expected, output = (repr(text[:most]) + "..." * (len(text) > most) for text in (*case, run.output))
     message = f"Wrong answer on case {number}\n  input: {given}\n  expected: {expected}\n  got: {output}"
     return Grade("failed", message + f"\n  {WITHIN_TOLERANCE}" * _is_close(run.output, case.expected, task.prompt))
 
@@ -292,14 +289,3 @@ def _is_close(output: str, expected: str, statement: str) -> bool:
         return all(a == b or math.isclose(float(a), float(b), rel_tol=most, abs_tol=most) for a, b in pairs)
     except ValueError:
         return False
-
-
-def _same_value(output: str, expected: str) -> bool:
-    try:
-        return output == expected or bool(json.loads(output) == json.loads(expected))
-    except (ValueError, RecursionError):
-        return False
-
-
-def _shortened(text: str) -> str:
-    return repr(text[:_SHOWN_CHARACTERS]) + "..." * (len(text) > _SHOWN_CHARACTERS)

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import logging
+import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ class Samples(contextlib.ExitStack):
 
     def program(self, number: int) -> str:
         self._programs.seek(number)
-        return str(json.loads(self._programs.readline())[1])
+        return str(pickle.load(self._programs))
 
     def rows(self) -> Iterator[tuple[Row, str, str, int]]:
         """Each row with its task, its graded field and its program number. A row from before `since` has no task."""
@@ -82,9 +83,11 @@ class Samples(contextlib.ExitStack):
             if cut_off or str(row.get("cut_off")).lower() == "true" or row.get("finish_reason") == "length":
                 self.counts["cut_off"] += 1
                 row["cut_off"] = True
-            line, end = json.dumps([task_id, program]).encode() + b"\n", self._programs.tell()
-            if (number := self._number_by_digest.setdefault(hashlib.sha256(line).digest(), end)) == end:
-                self._programs.write(line)  # a program's number is where its line starts
+            digest = hashlib.sha256(f"{task_id!a}\0{program}".encode(errors="surrogatepass")).digest()
+            if digest not in self._number_by_digest:
+                self._number_by_digest[digest] = self._programs.tell()  # a program's number is where it starts
+                pickle.dump(program, self._programs)
+            number = self._number_by_digest[digest]
             self._problems[task_id] = problem
             self.numbers.setdefault(task_id, []).append(number)
         else:

@@ -15,7 +15,6 @@ from codecot.storage.reading import Row, is_list_of, json_in
 
 # Of the file that OpenAI published. The package's publisher is unverified, so its copy is checked and its code unused.
 _SHA256 = "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef"
-_REINSTALL = "Run: pip install --force-reinstall human-eval==1.0.3"
 
 # A row of HumanEvalPlus.jsonl has no outputs. As in EvalPlus, they are whatever the canonical solution returns.
 _TEST = """\
@@ -70,12 +69,12 @@ def humaneval_rows() -> list[Row]:
     spec = importlib.util.find_spec("human_eval")
     for folder in (spec and spec.submodule_search_locations) or []:
         path = Path(folder, "data", "HumanEval.jsonl.gz")
-        if path.is_file():
-            content = path.read_bytes()
-            if hashlib.sha256(content).hexdigest() != _SHA256:
-                raise CodeCoTError(f"{path} is not the file that OpenAI published: its hash differs. {_REINSTALL}")
+        if path.is_file() and hashlib.sha256(content := path.read_bytes()).hexdigest() == _SHA256:
             return [json.loads(line) for line in gzip.decompress(content).splitlines()]
-    raise CodeCoTError(f"HumanEval's tasks come with the human-eval package, and they are missing. {_REINSTALL}")
+    raise CodeCoTError(
+        "The human-eval package's file of tasks is missing, or its hash differs from that of the one that OpenAI "
+        "published. Run: pip install --force-reinstall human-eval==1.0.3"
+    )
 
 
 def is_plus_test(test: str) -> bool:

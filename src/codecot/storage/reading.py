@@ -12,7 +12,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, AnyStr, TextIO
 
@@ -29,7 +29,7 @@ _TOO_LARGE = "{} expands to more than the limit of {:,} MB. If that is its size,
 _BETWEEN_ROWS = re.compile("[\\s,\\[\\]\ufeff\x1a]*")
 _LINES_ABOVE_HEADER = 20  # a title, or Excel's "sep=;"
 _OTHER_FORMATS = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'a zip archive or an Excel workbook. Unpack it, or save it as "CSV UTF-8".',
+    (b"\xd0\xcf\x11\xe0",): 'an Excel workbook. Save the sheet as "CSV UTF-8".',
     (b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd"): "compressed with bzip2, xz or Zstandard. Unpack it, or use gzip.",
     (b"\xff\xff\xff\xff", b"ARRO"): "an Arrow file. Name the folder that save_to_disk wrote, or save it as Parquet.",
     (b"\x80\x04", b"\x80\x05"): "a pickle, which could run code when loaded. Save it as JSON Lines, CSV or Parquet.",
@@ -59,25 +59,29 @@ def read_table(path: Path, *, max_row_bytes: int = MAX_ROW_BYTES) -> Rows:
 
     A CSV cell is always text. A JSON array of arrays is one row, with the one field "lists".
     """
-    if path.is_dir():
-        yield from _saved_dataset_rows(path)
+    if is_saved_dataset(path):
+        import datasets
+
+        with _reading("saved", path):
+            saved = datasets.load_from_disk(str(path.resolve()))
+        yield from split_rows(saved if isinstance(saved, dict) else {"": saved})
         return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and not one from save_to_disk. Name a file in it.")
     with open_text(path) as stream:
         magic = _start(stream.buffer, 4)
-        if magic == b"PAR1":
-            yield from _parquet_rows(stream.buffer, path)
-            return
-        if magic == b"PK\x03\x04" and (yield from _inspect_rows(stream.buffer, path)):
-            return
         for magics, description in _OTHER_FORMATS.items():
             if magic.startswith(magics):
                 raise InputError(f"{path} is {description}")
-        start = _start(stream, 4096).lstrip()
-        if re.match(r'\[\s*\[\s*["\]\d]', start):
+        if magic == b"PAR1":
+            yield from _parquet_rows(stream.buffer, path)
+        elif magic == b"PK\x03\x04":
+            yield from _inspect_rows(stream.buffer, path)
+        elif re.match(r'\s*\[\s*\[\s*["\]\d]', start := _start(stream, 4096)):
             with _reading("JSON", path):
                 yield "line 1", {"lists": json.loads(stream.read(MAX_DOCUMENT_BYTES))}
-        elif start[:1] not in "{[" and (header := _csv_header(stream, path)):
-            yield from _csv_rows(stream, path, *header, max_row_bytes)
+        elif not re.match(r"[\s\ufeff]*([\[{]|$)", start):
+            yield from _csv_rows(stream, path, max_row_bytes)
         else:
             for line, row in _json_rows(stream, path, max_row_bytes):
                 if row and all(isinstance(value, dict | list) for value in row.values()):
@@ -184,22 +188,20 @@ def _objects(text: str, path: Path, line: int) -> Iterator[tuple[int, Row]]:
         raise InputError(f"{path}, line {line}: the file ends before the array's closing ]. Was it cut short?")
 
 
-def _csv_header(stream: TextIO, path: Path) -> tuple[int, str] | None:
-    """The first line that names an id column, counted from 0, and what separates its cells. None if this is no CSV."""
-    for number, line in enumerate(_start(stream, 64 << 10).split("\n")[:_LINES_ABOVE_HEADER]):
-        for delimiter in ",;\t|":
-            if {"task_id", "question_id"} & set(map(_column_name, line.split(delimiter))):
-                return number, delimiter
-    if {".csv", ".tsv"} & set(map(str.lower, path.suffixes)):
-        raise InputError(f'{path} has no column "task_id". Its first row must name the columns.')
-    return None
+def _csv_header(lines: list[str], path: Path) -> tuple[int, str]:
+    """The first line that names an id column, counted from 0, and what separates its cells."""
+    for (number, line), delimiter in itertools.product(enumerate(lines[:_LINES_ABOVE_HEADER]), ",;\t|"):
+        if {"task_id", "question_id"} & set(map(_column_name, line.split(delimiter))):
+            return number, delimiter
+    raise InputError(f'{path} starts with {lines[0][:30]!r}. It needs JSON objects, or CSV with a column "task_id".')
 
 
 def _column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
 
-def _csv_rows(stream: TextIO, path: Path, above: int, delimiter: str, max_row_bytes: int) -> Rows:
+def _csv_rows(stream: TextIO, path: Path, max_row_bytes: int) -> Rows:
+    above, delimiter = _csv_header(_start(stream, 64 << 10).split("\n"), path)
     csv.field_size_limit(max(csv.field_size_limit(), max_row_bytes))
     reader = csv.reader(itertools.islice(stream, above, None), delimiter=delimiter, strict=True)
     line = above + 1
@@ -232,8 +234,8 @@ def _parquet_rows(data: IO[bytes], path: Path) -> Rows:
         yield from ((f"row {number}", row) for number, row in enumerate(rows, start=1))
 
 
-def _inspect_rows(data: IO[bytes], path: Path) -> Generator[tuple[str, Row], None, bool]:
-    """Yields each sample of Inspect's `.eval` archive as a JSON log of its own. Returns whether it is such a log."""
+def _inspect_rows(data: IO[bytes], path: Path) -> Rows:
+    """Each sample of Inspect's `.eval` log, a zip archive of JSON files, as a JSON log of its own."""
     if sys.version_info >= (3, 14):
         import zipfile
     else:
@@ -243,7 +245,7 @@ def _inspect_rows(data: IO[bytes], path: Path) -> Generator[tuple[str, Row], Non
         # A sample that was retried is written again under the same name, and the last one counts.
         sizes = {member.filename: member.file_size for member in archive.infolist()}
         if not sizes.keys() & {"header.json", "_journal/start.json"}:
-            return False
+            raise InputError(f'{path} is a zip archive or an Excel workbook. Unpack it, or save it as "CSV UTF-8".')
         samples = {name: size for name, size in sizes.items() if name.startswith("samples/") and size}
         if sum(samples.values()) > (limit := _expansion_limit(data)):
             raise InputError(_TOO_LARGE.format(path, limit // MEGABYTE))
@@ -251,21 +253,10 @@ def _inspect_rows(data: IO[bytes], path: Path) -> Generator[tuple[str, Row], Non
             if size > MAX_ROW_BYTES:
                 raise InputError(_TOO_LARGE.format(f"{path}, {name},", MAX_ROW_BYTES // MEGABYTE))
             yield name, {"eval": None, "plan": None, "samples": [json.loads(archive.read(name))]}
-    return True
 
 
 def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file()
-
-
-def _saved_dataset_rows(folder: Path) -> Rows:
-    if not is_saved_dataset(folder):
-        raise InputError(f"{folder} is a folder, and not one from save_to_disk. Name a file in it.")
-    import datasets
-
-    with _reading("saved", folder):
-        saved = datasets.load_from_disk(str(folder.resolve()))
-    yield from split_rows(saved if isinstance(saved, dict) else {"": saved})
 
 
 def split_rows(splits: dict[str, Any]) -> Rows:

@@ -123,15 +123,30 @@ def broken_task_notes(broken_tasks: Mapping[str, str]) -> Iterator[str]:
         yield f"Broken task, still counted: {task_id} fails its own solution ({message.splitlines()[0]})"
 
 
-@dataclass(frozen=True)
 class GradedSamples:
-    """What `codecot score` found by the tests of `dataset`."""
+    """What `codecot score` finds by the tests of `dataset`. Each distinct program is graded once.
 
-    samples: Samples
-    dataset: Dataset
-    grades: dict[int, Grade]  # by program number; a program whose task is left out has none
-    scores: Scores
-    broken_tasks: dict[str, str]
+    `executor` is given only module-level functions and picklable values, so it may run them on other machines.
+    `workers` is how many calls it runs at once, which sets the size of a batch and how many are queued.
+    """
+
+    def __init__(
+        self, samples: Samples, dataset: Dataset, executor: Executor, workers: int, ks: list[int], timeout: float | None
+    ) -> None:
+        self.samples, self.dataset = samples, dataset
+        task_id = min(samples.numbers, key=lambda task_id: len(samples.numbers[task_id]))
+        if (k := max(ks, default=1)) > (fewest := len(samples.numbers[task_id])):
+            raise InputError(f"pass@{k} needs {k} samples a task, but {task_id} has {fewest}. Lower --k or add some.")
+        if not (problems := samples.problems_in(dataset)):
+            raise InputError(f"{dataset.name} has none of these tasks. Give another --plus-dataset.")
+        # By program number. A program whose task is left out has none.
+        self.grades = _grade_programs(samples, problems, executor, workers, timeout)
+        verdicts: dict[str, list[bool]] = {}
+        for task_id, grade in self.by_task():
+            verdicts.setdefault(problems[task_id].task.task_id, []).append(grade.passed)
+        ks = sorted({1, *ks}) if ks else usual_ks(fewest)
+        self.scores = Scores(verdicts, dataset.name, dataset.sha256, ks, difficulties_of(dataset, verdicts))
+        self.broken_tasks = find_broken_tasks(self.scores, dataset, executor)
 
     def by_task(self) -> Iterator[tuple[str, Grade]]:
         """Yields the task and the grade of each row that was graded."""
@@ -178,29 +193,6 @@ class GradedSamples:
     def _verdict(self, number: int) -> dict[str, Any] | None:
         grade = self.grades.get(number)
         return {"passed": grade.passed, "status": grade.status, "failure": grade.message or None} if grade else None
-
-
-def grade_samples(
-    samples: Samples, dataset: Dataset, executor: Executor, workers: int, ks: Sequence[int], timeout: float | None
-) -> GradedSamples:
-    """Grades each distinct program once, by the tests of `dataset`. A task that it lacks is passed over.
-
-    `executor` is given only module-level functions and picklable values, so it may run them on other machines.
-    `workers` is how many calls it runs at once, which sets the size of a batch and how many are queued.
-    """
-    task_id = min(samples.numbers, key=lambda task_id: len(samples.numbers[task_id]))
-    fewest = len(samples.numbers[task_id])
-    if (k := max(ks, default=1)) > fewest:
-        raise InputError(f"pass@{k} needs {k} samples a task, but {task_id} has {fewest}. Lower --k or add samples.")
-    if not (problems := samples.problems_in(dataset)):
-        raise InputError(f"{dataset.name} has none of these tasks. Give another --plus-dataset.")
-    grades = _grade_programs(samples, problems, executor, workers, timeout)
-    verdicts: dict[str, list[bool]] = {}
-    for task_id, problem in problems.items():
-        verdicts.setdefault(problem.task.task_id, []).extend(grades[n].passed for n in samples.numbers[task_id])
-    ks = sorted({1, *ks}) if ks else usual_ks(fewest)
-    scores = Scores(verdicts, dataset.name, dataset.sha256, ks, difficulties_of(dataset, verdicts))
-    return GradedSamples(samples, dataset, grades, scores, find_broken_tasks(scores, dataset, executor))
 
 
 def _grade_programs(
