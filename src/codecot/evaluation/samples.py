@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import json
 import logging
-import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -40,6 +39,7 @@ class Samples(contextlib.ExitStack):
         self.advice: Counter[str] = Counter()  # how rows were understood, where the user may have meant otherwise
         self._problems: dict[str, Problem] = {}
         self._number_by_digest: dict[bytes, int] = {}
+        self._offsets = [0]
         self._programs = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._rows = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
@@ -67,8 +67,8 @@ class Samples(contextlib.ExitStack):
         return {task.task_id: twin for task, twin in twins if twin and twin.task.entry_point == task.entry_point}
 
     def program(self, number: int) -> str:
-        self._programs.seek(number)
-        return str(pickle.load(self._programs))
+        self._programs.seek(self._offsets[number])
+        return self._programs.read(self._offsets[number + 1] - self._offsets[number]).decode(errors="surrogatepass")
 
     def rows(self) -> Iterator[tuple[Row, str, str, int]]:
         """Each row with its task, its graded field and its program number. A row from before `since` has no task."""
@@ -83,11 +83,10 @@ class Samples(contextlib.ExitStack):
             if cut_off or str(row.get("cut_off")).lower() == "true" or row.get("finish_reason") == "length":
                 self.counts["cut_off"] += 1
                 row["cut_off"] = True
-            digest = hashlib.sha256(f"{task_id!a}\0{program}".encode(errors="surrogatepass")).digest()
-            if digest not in self._number_by_digest:
-                self._number_by_digest[digest] = self._programs.tell()  # a program's number is where it starts
-                pickle.dump(program, self._programs)
-            number = self._number_by_digest[digest]
+            source = program.encode(errors="surrogatepass")
+            digest, unused = hashlib.sha256(f"{task_id!a}\0".encode() + source).digest(), len(self._number_by_digest)
+            if (number := self._number_by_digest.setdefault(digest, unused)) == unused:
+                self._offsets.append(self._offsets[-1] + self._programs.write(source))
             self._problems[task_id] = problem
             self.numbers.setdefault(task_id, []).append(number)
         else:
@@ -117,9 +116,9 @@ class Samples(contextlib.ExitStack):
 
 def _graded_field(row: Row) -> str:
     """The first of the row's fields of code that is not empty, or else the first that it has."""
-    if row.keys().isdisjoint(_CODE_FIELDS):
-        raise InputError(f'a row needs "completion", "solution" or "reply"; this one has {field_names(row)}.')
     present = [name for name in _CODE_FIELDS if row.get(name) is not None]
+    if not present and row.keys().isdisjoint(_CODE_FIELDS):
+        raise InputError(f'a row needs "completion", "solution" or "reply"; this one has {field_names(row)}.')
     if not present:  # a null usually marks a failed request, which must not count as a wrong answer
         raise InputError('the code is null. Generate it again, or write "" to count it as a wrong answer.')
     field = next((name for name in present if str(row[name]).strip()), present[0])

@@ -84,7 +84,7 @@ def read_table(path: Path, *, max_row_bytes: int = MAX_ROW_BYTES) -> Rows:
             yield from _csv_rows(stream, path, max_row_bytes)
         else:
             for line, row in _json_rows(stream, path, max_row_bytes):
-                if row and all(isinstance(value, dict | list) for value in row.values()):
+                if row and all(isinstance(value, (dict, list)) for value in row.values()):
                     raise InputError(
                         f'{path}, line {line}: "task_id" is missing, or a whole table is in one JSON object, with '
                         f'{field_names(row)}. Write one row a line, as to_json(orient="records", lines=True) does.'
