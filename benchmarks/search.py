@@ -16,6 +16,7 @@ from search_world import Asked, ScriptedModel, World, write_toy_dataset
 
 import codecot
 from codecot.datasets import load_dataset
+from codecot.evaluation.dataset import SPLITS
 from codecot.models.request import Reply
 from codecot.optimize.search import search
 from codecot.optimize.settings import SearchSettings
@@ -62,8 +63,10 @@ class Bench:
         return Reply(text=text, prompt_tokens=prompt_tokens, completion_tokens=len(text) // 4, seconds=0)
 
     def search(self):
-        settings = SearchSettings(self._direct, self.dataset, SPACE, self.trials)
-        return search(settings, self.folder / "search", workers=1, executor=self._executor)
+        splits = {split: self.dataset.split(split) for split in SPLITS}
+        settings = SearchSettings(self._direct, self.dataset, splits, SPACE, self.trials, workers=1)
+        settings.executor = self._executor
+        return search(settings, self.folder / "search")
 
     def held_out(self, recipe):
         """Test tasks passed. One five-step run holds the answer of every smaller number of steps."""

@@ -18,7 +18,7 @@ from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer, write_toy_datas
 
 from codecot.datasets import load_dataset
 from codecot.optimize.cogfile import read_cog
-from codecot.optimize.folder import TrialStore, clear
+from codecot.optimize.folder import SearchFolder, clear
 from codecot.reporting.searches import read_search
 from codecot.studies.runs import read_run
 
@@ -113,7 +113,8 @@ def test_val_decides_between_finalists_and_a_small_gain_is_called_noise(optimize
 
     answer = printed.rpartition("\n\n")[2]
     assert answer.startswith("The winner is not ahead of") and "1 fixed, 0 broken, within noise" in answer
-    assert "Deploy: scripted, one draft, checked by the model's tests, with one repair." in answer
+    assert "plain prompt: scripted, one draft, checked by the model's tests, with one repair." in answer
+    assert "The winner, not shown to beat a plain prompt" in answer and "Deploy" not in answer
     assert "Best" not in printed and "executed the tasks' examples" not in printed
 
 
@@ -175,7 +176,7 @@ def test_every_way_of_getting_there_gives_the_same_search(optimize, scripted, cl
     assert process.wait() == -signal.SIGKILL
     hooks.clear()
 
-    add = TrialStore.add
+    add = SearchFolder.add
 
     def add_and_interrupt(store, trial, started):
         add(store, trial, started)
@@ -183,7 +184,7 @@ def test_every_way_of_getting_there_gives_the_same_search(optimize, scripted, cl
             os.kill(os.getpid(), signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TrialStore, "add", add_and_interrupt)
+        patch.setattr(SearchFolder, "add", add_and_interrupt)
         optimize(*flags, code=130)
     assert_same("out", *flags)
 

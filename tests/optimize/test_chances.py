@@ -7,7 +7,8 @@ import pytest
 from support.scripted import block
 from support.toy import toy_problem
 
-from codecot.optimize.trials import Candidate, Evaluation, TaskScore, chances, pooled
+from codecot.optimize.scorer import chances
+from codecot.optimize.trials import Candidate, TaskScore, Trial, pooled
 from codecot.pipeline.program import CodeCoT
 from codecot.recipe import STRATEGIES
 from codecot.studies.runs import TaskResult
@@ -61,7 +62,7 @@ def test_stopping_at_the_first_pass_does_not_flatter_small_ensembles(solve):
 def test_recipes_that_differ_only_in_ensemble_share_the_largest_pool():
     def scores(by_ensemble, **knobs):
         score = TaskScore(passed=True, cost=1, by_ensemble=by_ensemble)
-        return Evaluation(candidate=Candidate(model="m", recipe=RECIPE.changed(**knobs)), tasks={"a": score})
+        return Trial(candidate=Candidate(model="m", recipe=RECIPE.changed(**knobs)), tasks={"a": score})
 
     small, large = scores({}, ensemble=2), scores({2: 0.25, 4: 0.75})
     other = scores({}, ensemble=2, examples=True)

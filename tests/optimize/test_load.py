@@ -6,8 +6,7 @@ from support.scripted import NAME
 from support.toy import toy_problem
 
 import codecot
-from codecot.optimize.cogfile import Cog, read_cog, write_cog
-from codecot.optimize.load import warn_if_other_model
+from codecot.optimize.cogfile import Cog, read_cog, warn_if_other_model, write_cog
 from codecot.recipe import Recipe
 
 # Written by `cognify optimize` with the scripted model, so its scores say nothing of any real one.

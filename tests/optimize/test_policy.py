@@ -3,11 +3,11 @@
 import pytest
 
 from codecot.datasets import load_dataset
-from codecot.optimize.findings import knob_effects
+from codecot.evaluation.dataset import SPLITS
 from codecot.optimize.policy import Policy, is_behind
 from codecot.optimize.settings import SearchSettings
 from codecot.optimize.space import FULL_SPACE
-from codecot.optimize.trials import Candidate, Caps, TaskScore, Trial, pareto_front, ranked
+from codecot.optimize.trials import Candidate, Caps, TaskScore, Trial, knob_effects, pareto_front, ranked
 from codecot.recipe import STRATEGIES, Recipe
 
 
@@ -24,7 +24,9 @@ def trial(marks, cost=1.0, ending="finished", requests=0, **knobs):
 
 @pytest.fixture
 def policy(scripted):
-    return Policy(SearchSettings(scripted().connect(), load_dataset(), FULL_SPACE, trials=60))
+    dataset = load_dataset()
+    splits = {split: dataset.split(split) for split in SPLITS}
+    return Policy(SearchSettings(scripted().connect(), dataset, splits, FULL_SPACE, trials=60))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_the_opening_has_the_named_strategies_and_then_every_prompt(policy):
         == 6
     )
     assert {candidate.recipe.changed(shots=1, cot=False) for candidate in together} == {STRATEGIES["retry"]}
-    assert policy.settings.allowance_for("train", "val") == 45 * 60
+    assert policy.settings.whole_allowance == 45 * 60
 
 
 def test_more_drafts_go_first_then_free_neighbours_then_new_ground_and_then_the_search_stalls(policy):

@@ -28,13 +28,13 @@ def test_every_named_strategy_is_in_the_default_space_and_among_its_first_recipe
     assert Recipe(shots=3) not in FULL_SPACE
     assert set(FULL_SPACE.first_recipes()) == set(STRATEGIES.values())
     assert FULL_SPACE.first_recipes()[0] == STRATEGIES["standard"]
-    assert list(FULL_SPACE.narrowed(examples="off", cot="on").strategies()) == ["vanilla", "self-exam", "paper"]
+    assert list(FULL_SPACE.narrowed_by("examples=off cot=on").strategies()) == ["vanilla", "self-exam", "paper"]
     assert "retry" in replace(FULL_SPACE, has_examples=False).strategies()
 
 
 def test_recipes_that_must_behave_alike_are_one():
-    space = FULL_SPACE.narrowed(shots="1", cot="off", ensemble="1,3", steps="0,1")
-    assert len(set(space)) == len(space) == 128
+    space = FULL_SPACE.narrowed_by("shots=1 cot=off ensemble=1,3 steps=0,1")
+    assert len(set(space)) == len(list(space)) == 128
     assert len(set(space.around(Recipe()))) == space.count_distinct() == 65
     busy = STRATEGIES["standard"].changed(guard=True, examples=True, tests=False, inline_tests=True, temperature=1.0)
     assert space.recipe(busy) == STRATEGIES["standard"]
@@ -49,7 +49,7 @@ def test_alike_recipes_send_the_same_requests_and_give_the_same_answer(scripted)
         solution = CodeCoT(recipe, model)(prompt=problem["prompt"]).solution
         return [exchange.key for exchange in solution.exchanges], solution.code
 
-    space = FULL_SPACE.narrowed(shots="0", cot="off", ensemble="1,2", steps="0,1")
+    space = FULL_SPACE.narrowed_by("shots=0 cot=off ensemble=1,2 steps=0,1")
     for recipe in space:
         if space.recipe(recipe) != recipe:
             assert course(recipe) == course(space.recipe(recipe)), recipe
@@ -80,14 +80,14 @@ def test_a_workflows_switches_and_literals_are_searched_and_its_numbers_are_kept
     ],
 )
 def test_a_knob_is_narrowed_by_text(knob, text, values):
-    assert FULL_SPACE.narrowed(**{knob: text}).values == {**FULL_SPACE.values, knob: values}
+    assert FULL_SPACE.narrowed_by(f"{knob}={text}").values == {**FULL_SPACE.values, knob: values}
 
 
 def test_a_space_is_read_back_from_its_text():
     space = FULL_SPACE.narrowed_by("shots = 0, 1; steps=0-2, guard=off")
     assert str(space).startswith("shots=0,1 cot=off,on ensemble=1,3,5,10,20 steps=0,1,2 guard=off examples=off,on ")
     assert FULL_SPACE.narrowed_by(str(space)) == space
-    assert FULL_SPACE.narrowed_by("") == FULL_SPACE
+    assert FULL_SPACE.narrowed_by() == FULL_SPACE
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ A table gives, by task and by model, a list of `Draft`s.
 from statistics import fmean
 from typing import NamedTuple
 
-from codecot.optimize.ladders import DEPTHS, shortlist
+from codecot.optimize.ladders import DEPTHS, Drafts, shortlist
 from codecot.optimize.trials import Caps, TaskScore
 from codecot.recipe import Rung
 
@@ -51,10 +51,12 @@ def chosen_ladder(table, tasks, cap=None):
         paid.update({(model, task): score.cost for task, score in scores.items()})
         return scores
 
-    found = shortlist(models, tasks, retry, caps, 2.5 * len(models) * len(tasks), max(DEPTHS))
-    within = (each for each in found.ladders if caps.hold([climb(each, table[task]).cost for task in tasks], 0))
+    drafts = Drafts(tasks, retry, caps, 2.5 * len(models) * len(tasks), max(DEPTHS))
+    drafts.draw(models)
+    ladders, singles, *_ = shortlist(drafts)
+    within = (each for each in ladders if caps.hold([climb(each, table[task]).cost for task in tasks], 0))
     spent = {model: sum(cost for (name, _), cost in paid.items() if name == model) for model in models}
-    return next(within, found.singles[-1]), spent
+    return next(within, singles[-1]), spent
 
 
 def best_single(table, tasks, cap=None):

@@ -15,7 +15,7 @@ from codecot.cli.recipe_options import WorkflowPath, workflow_at
 from codecot.cli.study_options import DryRun, Scheduler, cluster
 from codecot.cli.task_options import DatasetOptions
 from codecot.errors import InputError
-from codecot.recipe import BASIC_KNOBS, Recipe, spell, split_knobs
+from codecot.recipe import BASIC_KNOBS, spell, split_knobs
 from codecot.wording import printable
 
 if TYPE_CHECKING:
@@ -42,17 +42,13 @@ class SpaceOptions:
         list[str] | None, option("Space", "Fix any knob at one value. Repeatable.", "--set", metavar="NAME=VALUE")
     ] = None
 
-    def narrow(self, original: Recipe, can_escalate: bool, has_temperature: bool) -> "Space":
-        """Returns the default space for this workflow and these models, with the flags over it."""
-        from codecot.optimize.space import FULL_SPACE
-
+    def narrow(self, space: "Space") -> "Space":
+        """Returns the space with these flags over it."""
         flags = [f"{knob}={spell(value)}" for knob in BASIC_KNOBS if (value := getattr(self, knob)) is not None]
-        given = split_knobs(*flags, *self.space or [], *self.fixed or [])
-        space = FULL_SPACE.for_workflow(original, can_escalate=can_escalate)
-        space = space.narrowed(temperature="default" if has_temperature else None).narrowed(**given)
-        for knob in split_knobs(*self.fixed or []):
+        space = space.narrowed_by(*flags, *self.space or [], *self.fixed or [])
+        for knob, text in split_knobs(*self.fixed or []).items():
             if len(space.values[knob]) > 1:
-                raise InputError(f'--set takes one value. To search several, use --space "{knob}={given[knob]}".')
+                raise InputError(f'--set takes one value. To search several, use --space "{knob}={text}".')
         return space
 
 
@@ -83,38 +79,32 @@ def optimize(
 ) -> None:
     """Find the models and the recipe to deploy: choose on train and val, then test once against fair rivals."""
     from codecot.cli.progress import task_progress
+    from codecot.evaluation.dataset import SPLITS
     from codecot.models.budget import describe
     from codecot.optimize.search import forecast, search
-    from codecot.optimize.settings import SPLITS, SearchSettings
+    from codecot.optimize.settings import SearchSettings
+    from codecot.optimize.space import FULL_SPACE
+    from codecot.optimize.trials import Caps
 
     dataset, own = dataset_options.load_dataset(), workflow_at(workflow)
     model = model_options.connect(model_names, dry_run=dry_run)
-    space = space_options.narrow(own.original, model.strong is not None, model_options.temperature is not None)
-    limits, flags = dict.fromkeys(SPLITS, limit), _flags_of(model_options)
-    settings = SearchSettings(
-        model, dataset, space, trials, limits, seed, max_cost, max_seconds, allowance, own, model_flags=flags
-    )
+    space = FULL_SPACE.for_workflow(own.original, can_escalate=model.strong is not None)
+    if model_options.temperature is not None:
+        space = space.narrowed_by("temperature=default")
+    space = space_options.narrow(space)
+    splits, caps = {split: dataset.split(split, limit) for split in SPLITS}, Caps(max_cost, max_seconds)
+    settings = SearchSettings(model, dataset, splits, space, trials, seed, caps, allowance, own, vars(model_options))
     if dry_run:
         with tempfile.TemporaryDirectory() as empty:
             unstored = dataclasses.replace(model_options, store=Path(empty)).connect(model_names, dry_run=True)
-            bounds = forecast(settings, out, unstored)
-        print(json.dumps(bounds.as_json(), indent=2) if as_json else bounds)
-        return
-
-    with cluster(scheduler) as executor:
-        try:
-            result = search(settings, out, workers=workers, executor=executor, storage=storage, progress=task_progress)
-        finally:
-            if model.spent.requests:
-                log.info("Spent on fresh replies: %s.", describe(model.spent))
-    facts = result.as_json(out) | {"spent": model.spent.model_dump()}
-    print(json.dumps(facts, indent=2) if as_json else printable(result.in_words(out)))
-
-
-def _flags_of(options: ModelOptions) -> list[str]:
-    """Spells the options that decide how the models answer, for the command that uses the winner."""
-    given = {name: getattr(options, name) for name in ("base_url", "temperature", "max_tokens", "reasoning_effort")}
-    if {"@", "?"} & set(options.base_url or ""):  # it may hold a password
-        given["base_url"] = "URL"
-    flags = [word for name, v in given.items() if v is not None for word in (f"--{name.replace('_', '-')}", str(v))]
-    return flags + ["--no-thinking"] * options.no_thinking
+            facts, words = forecast(settings, out, unstored)
+    else:
+        with cluster(scheduler) as executor:
+            settings.workers, settings.executor = workers, executor
+            try:
+                result = search(settings, out, storage, task_progress)
+            finally:
+                if model.spent.requests:
+                    log.info("Spent on fresh replies: %s.", describe(model.spent))
+        facts, words = result.as_json(out) | {"spent": model.spent.model_dump()}, result.in_words(out)
+    print(json.dumps(facts, indent=2) if as_json else printable(words))

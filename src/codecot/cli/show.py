@@ -21,19 +21,14 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print the recipe of a .cog file or a workflow, its origin, and the prompts that it sends. Needs no model."""
-    from codecot.optimize.cogfile import Cog, read_cog
+    from codecot.optimize.cogfile import Cog, missing_code, prompts_sent_by, read_cog, spec_of
 
     if not (file or workflow):
         raise InputError("Give a .cog file, or --workflow FILE, or both.")
-    stored = read_cog(file) if file else None
-
-    from codecot.optimize.load import missing_code, prompts_sent_by, spec_of
-
     source = workflow_at(workflow)
-    cog = stored or Cog(source.original, None)
-    needs = missing_code(cog) if stored else []
-    spec = spec_of(cog, file or "", source) if workflow or not needs else None
-    prompts = prompts_sent_by(spec) if spec else {}
+    cog = read_cog(file) if file else Cog(source.original, None)
+    needs = missing_code(cog) if file else []
+    prompts = prompts_sent_by(spec_of(cog, file or "", source)) if workflow or not needs else {}
     facts = {
         "recipe": dict(cog.recipe),
         "model": cog.model,

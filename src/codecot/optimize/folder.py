@@ -11,7 +11,7 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,25 +21,17 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from optuna.trial import FrozenTrial, TrialState
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.exchange import Record
 from codecot.optimize.cogfile import Cog, write_cog
 from codecot.optimize.settings import SearchSettings
-from codecot.optimize.trials import Candidate, Evaluation, Trial
+from codecot.optimize.trials import Trial
 from codecot.recipe import Value
-from codecot.reporting.searches import BEST, FRONT, SEARCH_MANIFEST, SearchManifest, SearchResult
-from codecot.storage.files import (
-    differences,
-    locked,
-    read_manifest,
-    require_folder,
-    require_known_version,
-    write_atomically,
-)
+from codecot.reporting.searches import BEST, FRONT, SEARCH_MANIFEST, VERSION, SearchManifest, SearchResult
+from codecot.storage.files import differences, locked, read_manifest, require_known_version
 from codecot.studies.runs import RUN_MANIFEST, RunSettings, read_run, write_used_replies
 
-VERSION = SearchManifest.model_fields["version"].default
+PLOT = "front.png"
 
-_STUDY, _PLOT, _TESTS, _USED = "study.sqlite", "front.png", "test", "replies-used.json"
+_STUDY, _TESTS, _USED = "study.sqlite", "test", "replies-used.json"
 _RUN_FILES = (RUN_MANIFEST, "results.jsonl", "samples.jsonl", ".lock")
 _RECORD = "codecot"
 _STATES = {"finished": TrialState.COMPLETE, "unaskable": TrialState.FAIL}
@@ -47,84 +39,122 @@ _DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInt
 _ELSEWHERE = "Use another --out or --storage; stored replies cost nothing."
 
 
-class OtherSettings(InputError):
-    """The folder holds another search. `changes` names the differences, for a front end with its own advice."""
+def take_up(folder: Path, settings: SearchSettings) -> tuple[SearchSettings, SearchManifest | None]:
+    """Returns the settings under which the search in `folder` goes on, and its manifest if it has begun.
 
-    def __init__(self, folder: Path, changes: str) -> None:
-        advice = "Use another --out; stored replies cost nothing."
-        super().__init__(f"{folder} holds a search with other settings: {changes}. {advice}")
-        self.changes = changes
+    A folder in which anything would be lost or mixed up is refused.
+    """
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    if not (found := _read_manifest(folder)):
+        for taken in (folder / name for name in (BEST, FRONT, _STUDY, PLOT, _TESTS, _USED, RUN_MANIFEST)):
+            if taken.exists():
+                raise InputError(f"{taken} is not from a search of `codecot optimize`. Use another --out.")
+    if not (found and (folder / _USED).exists()):
+        return settings, None  # it never finished a trial, as when a model's name was mistyped, so nothing is lost
+    if found.version < VERSION:
+        settings = settings.as_begun(found.version, found.settings)
+    if changes := "; ".join(differences(found.settings, settings.described())):
+        raise InputError(f"{folder} holds a search with other settings: {changes}. {settings.start_again}")
+    return settings, found
 
 
-class LadderPlan(Record):
-    """What `ladders.shortlist` found, with the replies that it used and the most that may be used before val."""
-
-    ladders: list[Candidate]
-    singles: list[Candidate]
-    compared: int
-    replies: list[str]
-    train_allowance: int
+@contextlib.contextmanager
+def open_folder(path: Path, settings: SearchSettings, storage: str | None) -> Iterator["SearchFolder"]:
+    """Locks the folder, and opens its study. `storage` is a database's URL or an SQLite file, if not the folder's."""
+    take_up(path, settings)  # before the lock leaves a file in a folder that is not ours
+    with locked(path):
+        settings, manifest = take_up(path, settings)
+        if not manifest:
+            (manifest := SearchManifest(settings=settings.described())).write(path)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        url = place = storage or str(path / _STUDY)
+        if "://" not in place:
+            Path(place).parent.mkdir(parents=True, exist_ok=True)
+            url = sqlalchemy.URL.create("sqlite", database=place).render_as_string()
+        shown = re.sub(r"://.*@", "://", place).partition("?")[0]  # without a password
+        try:
+            database = optuna.storages.RDBStorage(url)
+        except (ImportError, RuntimeError, ValueError, *_DATABASE_ERRORS) as error:
+            raise InputError(f"Cannot keep the study in {shown}: {_cause(error)}. {_ELSEWHERE}") from None
+        try:
+            yield SearchFolder(path, settings, manifest, database)
+        except _DATABASE_ERRORS as error:
+            raise CodeCoTError(f"The study in {shown} failed: {_cause(error)}. Mend that and run again.") from None
+        finally:
+            database.remove_session()
+            database.engine.dispose()
 
 
 class SearchFolder:
-    """`settings` are the given ones, or after `check` those under which the search in the folder goes on."""
+    """What a search has done so far. `used` has the keys of its replies, and is saved with all that is added."""
 
-    def __init__(self, path: Path, settings: SearchSettings) -> None:
-        self.path, self.settings = path, settings
-        self.study, self.plot = path / _STUDY, path / _PLOT
-        self.found = SearchManifest(settings=settings.described())
+    def __init__(self, path: Path, settings: SearchSettings, manifest: SearchManifest, database: Any) -> None:
+        self.path, self.settings, self.manifest, self._database = path, settings, manifest, database
+        # Named for its settings, so that one database can hold many searches and none is mistaken for another.
+        self.name = name = "codecot-" + hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
+        self._study = new_study(storage=database, study_name=name, load_if_exists=True)
+        self._id = database.get_study_id_from_name(name)
+        if "version" not in self._study.user_attrs:
+            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                self._study.set_metric_names(["pass rate on train", f"{settings.unit} a task"])
+            self._study.set_user_attr("settings", settings.described())
+            self._study.set_user_attr("version", VERSION)
+        require_known_version(Path(name), version := self._study.user_attrs["version"], VERSION)
+        try:
+            self.trials = [Trial.model_validate(trial.system_attrs[_RECORD]) for trial in self._study.trials]
+        except (KeyError, ValueError):
+            raise InputError(f"The study {name} has a trial that codecot did not add. {_ELSEWHERE}") from None
+        # A race of several that was only partly written down is run again, and ends as it did. Earlier formats raced
+        # by other rules, so what they wrote is kept.
+        self._written = len(self.trials)
+        while self.trials and self.trials[-1].still_racing and version == VERSION:
+            self.trials.pop()
+        self.used = {key for trial in self.trials for key in trial.replies}
 
-    def check(self) -> None:
-        """Takes up the search that the folder holds, and refuses one in which anything would be lost or mixed up."""
-        require_folder(self.path)
-        if not (self.path / SEARCH_MANIFEST).exists():
-            for taken in (self.path / name for name in (BEST, FRONT, _STUDY, _PLOT, _TESTS, _USED, RUN_MANIFEST)):
-                if taken.exists():
-                    raise InputError(f"{taken} is not from a search of `codecot optimize`. Use another --out.")
-            return
-        found = _read_manifest(self.path)
-        if not (self.path / _USED).exists():
-            return  # it never finished a trial, as when a model's name was mistyped, so there is nothing to lose
-        if found.version < VERSION:
-            self.settings = self.settings.as_begun(found.version, found.settings)
-        if changes := "; ".join(differences(found.settings, self.settings.described())):
-            raise OtherSettings(self.path, changes)
-        self.found = found
+    def add(self, trial: Trial, started: datetime.datetime) -> None:
+        if len(self._study.get_trials(deepcopy=False)) != self._written:
+            raise CodeCoTError(f"Another search is adding to the study {self.name}. Wait for it to end.")
+        write_used_replies(self.path, self.used)
+        if len(self.trials) == self._written:
+            frozen = as_optuna_trial(trial, distributions(self.settings))
+            frozen.datetime_start = min(started, frozen.datetime_start or started)
+            self._study.add_trial(frozen)
+            self._written += 1
+        self.trials.append(trial)
 
-    @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        self.check()  # before the lock leaves a file in a folder that is not ours
-        with locked(self.path):
-            self.check()
-            if not (self.path / _USED).exists():
-                _write_manifest(self.path, self.found)
-            yield
+    def note(self, name: str) -> dict[str, Any]:
+        """Returns what `keep` has kept under this name, or nothing."""
+        return dict(self._database.get_study_system_attrs(self._id).get(f"{_RECORD}:{name}", {}))
 
-    def note_replies(self, keys: Iterable[str]) -> None:
-        write_used_replies(self.path, keys)
+    def keep(self, name: str, note: dict[str, Any]) -> None:
+        write_used_replies(self.path, self.used)
+        self._database.set_study_system_attr(self._id, f"{_RECORD}:{name}", note)
+
+    @property
+    def conclusion(self) -> SearchResult | None:
+        """The result, if its winner was chosen from just these trials."""
+        result = self.manifest.result
+        return result if result and result.recipes_evaluated == len(self.trials) else None
 
     def write(self, result: SearchResult, cogs: Mapping[str, Cog]) -> None:
         """Writes the result and its `.cog` files, and removes those that only the result before it had."""
-        for stale in _cog_files(self.found.result) - cogs.keys():
+        for stale in _cog_files(self.manifest) - cogs.keys():
             (self.path / stale).unlink(missing_ok=True)
         for name, cog in cogs.items():
             write_cog(self.path / name, cog)
-        self.found = self.found.model_copy(update={"result": result})
-        _write_manifest(self.path, self.found)
+        result.winners_tested = len(_test_runs(self.path, "best"))
+        self.manifest.result = result
+        self.manifest.write(self.path)
 
     def test_run(self, role: str, settings: RunSettings) -> str:
         """Returns `test/best`; or `test/best-2` and so on, when more trials have brought another winner."""
         for number in itertools.count(1):
             place = f"{_TESTS}/{role}" + f"-{number}" * (number > 1)
-            if not (self.path / place / RUN_MANIFEST).exists():
-                break
-            there = read_run(self.path / place).settings
+            there = read_run(self.path / place).settings if (self.path / place / RUN_MANIFEST).exists() else settings
             if (there.recipe, there.model.identity) == (settings.recipe, settings.model.identity):
                 break
         return place
-
-    def winners_tested(self) -> int:
-        return len(_test_runs(self.path, "best"))
 
 
 def clear(folder: Path) -> None:
@@ -132,30 +162,27 @@ def clear(folder: Path) -> None:
     if not (folder / SEARCH_MANIFEST).exists():
         return
     with locked(folder):
-        found, runs = _read_manifest(folder), _test_runs(folder, "best|standard|strategy|single|any-single")
-        own = [folder / name for name in (_USED, _STUDY, _PLOT, *_cog_files(found.result))]
+        runs = _test_runs(folder, "best|standard|strategy|single|any-single")
+        own = [folder / name for name in (_USED, _STUDY, PLOT, *_cog_files(_read_manifest(folder)))]
         for path in [*own, *(run / name for run in runs for name in _RUN_FILES)]:
             path.unlink(missing_ok=True)
         for place in (*runs, folder / _TESTS, folder / FRONT):
             with contextlib.suppress(OSError):  # it holds other files
                 place.rmdir()
-        _write_manifest(folder, SearchManifest(settings={}))
+        SearchManifest(settings={}).write(folder)
 
 
-def _read_manifest(folder: Path) -> SearchManifest:
-    path = folder / SEARCH_MANIFEST
+def _read_manifest(folder: Path) -> SearchManifest | None:
+    if not (path := folder / SEARCH_MANIFEST).exists():
+        return None
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         if "format" not in json.loads(path.read_bytes()):
             raise InputError(f"{path} is from Cognify or another program, not `codecot optimize`. Use another --out.")
     return read_manifest(path, SearchManifest)
 
 
-def _write_manifest(folder: Path, manifest: SearchManifest) -> None:
-    facts = manifest.model_dump(exclude={"result"}) | {"result": manifest.result and manifest.result.as_json(folder)}
-    write_atomically(folder / SEARCH_MANIFEST, json.dumps(facts, indent=2) + "\n")
-
-
-def _cog_files(result: SearchResult | None) -> set[str]:
+def _cog_files(manifest: SearchManifest | None) -> set[str]:
+    result = manifest.result if manifest else None
     return {BEST, *(row.file for row in [*result.front, *result.trials] if row.file)} if result else set()
 
 
@@ -164,91 +191,8 @@ def _test_runs(folder: Path, roles: str) -> list[Path]:
     return [place for place in places if re.fullmatch(rf"({roles})(-\d+)?", place.name)]
 
 
-class TrialStore:
-    """The trials, the finalists' scores on val, and the plan of a search of ladders."""
-
-    def __init__(self, settings: SearchSettings, storage: optuna.storages.RDBStorage) -> None:
-        # Named for its settings, so that one database can hold many searches and none is mistaken for another.
-        self.name = "codecot-" + hashlib.sha256(json.dumps(settings.described()).encode()).hexdigest()[:10]
-        self._space, self._storage = distributions(settings), storage
-        self._study = new_study(storage=storage, study_name=self.name, load_if_exists=True)
-        self._id = storage.get_study_id_from_name(self.name)
-        notes = self._study.user_attrs
-        require_known_version(Path(self.name), notes.get("version", VERSION), VERSION)
-        if "version" not in notes:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-                self._study.set_metric_names(["pass rate on train", f"{settings.unit} a task"])
-            self._study.set_user_attr("settings", settings.described())
-            self._study.set_user_attr("version", VERSION)
-        try:
-            self.trials = [Trial.model_validate(trial.system_attrs[_RECORD]) for trial in self._study.trials]
-        except (KeyError, ValueError):
-            raise InputError(f"The study {self.name} has a trial that codecot did not add. {_ELSEWHERE}") from None
-        # A race of several that was only partly written down is run again, and ends as it did. Earlier formats raced
-        # by other rules, so what they wrote is kept.
-        self._written = len(self.trials)
-        while self.trials and self.trials[-1].still_racing and notes.get("version", VERSION) == VERSION:
-            self.trials.pop()
-
-    def add(self, trial: Trial, started: datetime.datetime) -> None:
-        if len(self._study.get_trials(deepcopy=False)) != self._written:
-            raise CodeCoTError(f"Another search is adding to the study {self.name}. Wait for it to end.")
-        if len(self.trials) == self._written:
-            frozen = as_optuna_trial(trial, self._space)
-            frozen.datetime_start = min(started, frozen.datetime_start or started)
-            self._study.add_trial(frozen)
-            self._written += 1
-        self.trials.append(trial)
-
-    def plan(self) -> LadderPlan | None:
-        record = self._notes().get(f"{_RECORD}:ladders")
-        return LadderPlan.model_validate(record) if record else None
-
-    def keep_plan(self, plan: LadderPlan) -> None:
-        self._storage.set_study_system_attr(self._id, f"{_RECORD}:ladders", plan.model_dump(mode="json"))
-
-    def on_val(self, trial: Trial) -> Evaluation | None:
-        """Returns the trial's scores on the val tasks, if it has been a finalist."""
-        record = self._notes().get(self._val_key(trial))
-        return Evaluation.model_validate(record) if record else None
-
-    def keep_val(self, trial: Trial, val: Evaluation) -> None:
-        self._storage.set_study_system_attr(self._id, self._val_key(trial), val.model_dump(mode="json", by_alias=True))
-
-    def _notes(self) -> dict[str, Any]:
-        return self._storage.get_study_system_attrs(self._id)
-
-    def _val_key(self, trial: Trial) -> str:
-        return f"{_RECORD}:val:{[each.candidate for each in self.trials].index(trial.candidate)}"
-
-
-@contextlib.contextmanager
-def open_trial_store(settings: SearchSettings, place: str) -> Iterator[TrialStore]:
-    """Opens the study in `place`, which is a database's URL or an SQLite file's path."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    url = place
-    if "://" not in place:
-        Path(place).parent.mkdir(parents=True, exist_ok=True)
-        url = sqlalchemy.URL.create("sqlite", database=place).render_as_string()
-    shown = re.sub(r"://.*@", "://", place).partition("?")[0]  # without a password
-    try:
-        storage = optuna.storages.RDBStorage(url)
-    except (ImportError, RuntimeError, ValueError, *_DATABASE_ERRORS) as error:
-        raise InputError(f"Cannot keep the study in {shown}: {_cause(error)}. {_ELSEWHERE}") from None
-    try:
-        yield TrialStore(settings, storage)
-    except _DATABASE_ERRORS as error:
-        raise CodeCoTError(f"The study in {shown} failed: {_cause(error)}. Mend that and run again.") from None
-    finally:
-        storage.remove_session()
-        storage.engine.dispose()
-
-
 def _cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    return str(error).partition("\n")[0].rstrip(".")
+    return _cause(error.__cause__) if error.__cause__ else str(error).partition("\n")[0].rstrip(".")
 
 
 def new_study(**options: Any) -> optuna.Study:
@@ -283,5 +227,5 @@ def as_optuna_trial(trial: Trial, space: Mapping[str, BaseDistribution]) -> Froz
         params={knob: value for knob, value in trial.candidate.knobs.items() if knob in space},
         distributions=dict(space),
         user_attrs={"ending": trial.ending, **counts, **ladder},
-        system_attrs={_RECORD: trial.model_dump(mode="json", by_alias=True)},
+        system_attrs={_RECORD: trial.model_dump(mode="json")},
     )

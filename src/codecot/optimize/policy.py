@@ -15,11 +15,12 @@ from typing import Any
 
 import optuna
 
-from codecot.optimize.folder import LadderPlan, as_optuna_trial, distributions, new_study
+from codecot.optimize.folder import as_optuna_trial, distributions, new_study
+from codecot.optimize.ladders import LadderPlan
 from codecot.optimize.scorer import Scorer
 from codecot.optimize.settings import SearchSettings
 from codecot.optimize.space import extra_requests, has_most_drafts, is_new_ground, most_requests
-from codecot.optimize.trials import AnyEvaluation, Candidate, Ending, Evaluation, Trial, finished, ranked
+from codecot.optimize.trials import Candidate, Ending, Trial, finished, ranked
 from codecot.recipe import STRATEGIES, Recipe, spell_ladder
 from codecot.studies.statistics import PairedTest
 
@@ -46,24 +47,21 @@ class Policy:
 
     def __init__(self, settings: SearchSettings, plan: LadderPlan | None = None) -> None:
         self.settings, self.space, self.plan = settings, settings.space, plan
+        self.shortlist, self.singles = (plan.ladders, plan.singles) if plan else ([], [])
+        # As many drafts as `retry` has, or the nearest that the space allows.
+        sizes = self.space.ensembles
+        several = max((size for size in sizes if size <= STRATEGIES["retry"].ensemble), default=sizes[0])
+        self._resampling = [] if plan else self._every_prompt(self.space.resampling(ensemble=several))
+        # These run on every train and val task, whatever they score: the shortlist, or the strong model alone.
+        self.required = list(dict.fromkeys([*self.shortlist[:1], *self.singles, *self.shortlist]))
+        strong = settings.model.strong
+        if strong and settings.escalates and settings.may_add_ladders and not settings.tries_ladders:
+            alone = [self.space.resampling(ladder=spell_ladder([(strong.label, n)])) for n in sorted({1, several})]
+            self.required = [settings.candidate(recipe, strong.name) for recipe in alone if recipe]
+        # How many candidates can behave differently.
+        self.size = len(settings.models) * self.space.count_distinct() + (plan.compared if plan else len(self.required))
 
     # What runs next
-
-    @cached_property
-    def size(self) -> int:
-        """How many candidates can behave differently."""
-        others = self.plan.compared if self.plan else len(self.required)
-        return len(self.settings.models) * self.space.count_distinct() + others
-
-    @cached_property
-    def required(self) -> list[Candidate]:
-        """Those that run on every train and val task, whatever they score: the shortlist, or the strong model alone."""
-        if self.plan:
-            return list(dict.fromkeys([*self.plan.ladders[:1], *self.plan.singles, *self.plan.ladders]))
-        if not (strong := self.settings.strong_alone):
-            return []
-        recipes = [self.space.resampling(ladder=spell_ladder([(strong.label, n)])) for n in sorted({1, self._several})]
-        return [self.settings.candidate(recipe, strong.name) for recipe in recipes if recipe]
 
     @cached_property
     def opening(self) -> list[list[Candidate]]:
@@ -90,8 +88,7 @@ class Policy:
                 return candidates
         leader = self._leader(trials)
         choices = [each for each in self._around(leader.candidate.knobs, 1) if each not in tried] if leader else []
-        costs = {each: self._expected_requests(each, trials) for each in choices}
-        free = [each for each in choices if not costs[each]]
+        free = [each for each in choices if not self._expected_requests(each, trials)]
         if is_paying and (leader or not self.plan):
             recipes = [each.recipe for each in tried]
             new_ground = [each for each in choices if is_new_ground(each.recipe, recipes)]
@@ -99,16 +96,6 @@ class Policy:
         else:
             choices = free
         return sorted(choices, key=lambda each: (self._expected_requests(each, trials), each.size))[:1]
-
-    @cached_property
-    def _several(self) -> int:
-        """As many drafts as `retry` has, or the nearest that the space allows."""
-        sizes = self.space.ensembles
-        return max(size for size in sizes if size <= max(STRATEGIES["retry"].ensemble, sizes[0]))
-
-    @cached_property
-    def _resampling(self) -> list[Candidate]:
-        return [] if self.plan else self._every_prompt(self.space.resampling(ensemble=self._several))
 
     def _every_prompt(self, like: Recipe | None) -> list[Candidate]:
         prompts = itertools.product(self.space.values_of("shots"), self.space.values_of("cot")) if like else []
@@ -122,16 +109,14 @@ class Policy:
         if not (best := self._leader([trial for trial in trials if trial.candidate in self._resampling])):
             return []
         own = best.candidate
-        larger = [
-            self.space.recipe(own.knobs | {"ensemble": n}) for n in self.space.ensembles if n > own.recipe.ensemble
-        ]
+        sizes = [size for size in self.space.ensembles if size > own.recipe.ensemble]
+        larger = [self.space.recipe(own.knobs | {"ensemble": size}) for size in sizes]
         return [[self.settings.candidate(recipe, own.model)] for recipe in larger if recipe]
 
     def _around(self, knobs: Mapping[str, Any], most_changes: int | None = None) -> Iterator[Candidate]:
         """Yields by rising number of changed knobs. Another model is one change."""
         names = [model.name for model in self.settings.models]
-        own = knobs.get("model", names[0])
-        own = own if own in names else names[0]
+        own = knobs["model"] if knobs.get("model") in names else names[0]
         if recipe := self.space.recipe(knobs):
             yield from (self.settings.candidate(recipe, name) for name in sorted(names, key=lambda name: name != own))
         for recipe in self.space.around(knobs, most_changes):
@@ -139,7 +124,7 @@ class Policy:
 
     def _expected_requests(self, candidate: Candidate, trials: Sequence[Trial]) -> float:
         """Counts, roughly, the new requests a task, by the relative that has paid for most."""
-        alone, tasks = most_requests(candidate.recipe), len(self.settings.problems("train"))
+        alone, tasks = most_requests(candidate.recipe), len(self.settings.splits["train"])
         shared = (
             len(trial.tasks) * (alone - extra_requests(candidate.recipe, trial.candidate.recipe))
             for trial in trials
@@ -177,9 +162,9 @@ class Policy:
             earlier = [each.candidate.recipe for each in trials[:number]]
             if trial.replies and not (trial.candidate in opening or is_new_ground(trial.candidate.recipe, earlier)):
                 paid_in_vain += len(trial.replies)
-            if trial.finished and trial.quality > best and self.settings.caps.within([trial]):
+            if trial.finished and trial.quality > best and self.settings.caps.allow(trial):
                 best, paid_in_vain = trial.quality, 0
-        return paid_in_vain > max(_LEAST_PATIENCE, _PATIENCE * self.settings.allowance_for("train"))
+        return paid_in_vain > max(_LEAST_PATIENCE, _PATIENCE * self.settings.train_allowance)
 
     # When a candidate is dropped
 
@@ -187,47 +172,39 @@ class Policy:
         """Runs each against the finished trials, in rounds. Of several, the better half goes on after a round."""
         ahead, is_required = self.settings.shuffled("train"), candidates[0] in self.required
         finishers = [] if is_required else finished(earlier)
-        allowance = self.plan.train_allowance if self.plan else self.settings.allowance_for("train")
+        allowance = self.plan.train_allowance if self.plan else self.settings.train_allowance
         if is_required:
-            allowance = self.settings.allowance_for("train", "val")
+            allowance = self.settings.whole_allowance
         elif self.has_stalled(earlier):
             allowance = 0
-        total, totals = len(ahead), {each: Evaluation(candidate=each) for each in candidates}
-        endings: dict[Candidate, Ending] = {}
+        total, is_alone = len(ahead), len(candidates) == 1
+        trials = [Trial(candidate=each, still_racing=len(candidates) - n) for n, each in enumerate(candidates, start=1)]
 
-        while ahead and (running := [each for each in candidates if each not in endings]):
+        while ahead and (running := finished(trials)):
             length = _round_length(running, total, allowance - len(scorer.used))
             tasks, ahead = ahead[:length], ahead[length:]
-            for each in running:
-                new, cut_short = scorer.evaluate(each, tasks, allowance)
-                so_far = totals[each] = totals[each].plus(new)
-                rate = len(new.replies) / len(tasks)
-                if cut_short:
-                    endings[each] = cut_short if allowance else "not worth more requests"
-                elif len(so_far.unasked) > _MOST_UNASKED * total:
-                    endings[each] = "unaskable"
-                elif ahead and (ending := self._hopeless(so_far, rate, finishers, is_alone=len(candidates) == 1)):
-                    endings[each] = ending
-            if ahead:
-                left = [each for each in running if each not in endings]
-                left.sort(key=lambda each: -_prospect(totals[each], finishers))
-                endings |= dict.fromkeys(left[max(_FEWEST_GO_ON, math.ceil(len(running) / 2)) :], "outrun")
-        return [
-            Trial(**dict(so_far), ending=endings.get(each, "finished"), still_racing=len(totals) - place)
-            for place, (each, so_far) in enumerate(totals.items(), start=1)
-        ]
+            for trial in running:
+                trial.add(new := scorer.evaluate(trial.candidate, tasks, allowance))
+                if not new.finished:
+                    trial.ending = new.ending if allowance else "not worth more requests"
+                elif len(trial.unasked) > _MOST_UNASKED * total:
+                    trial.ending = "unaskable"
+                elif ahead and (ending := self._hopeless(trial, len(new.replies) / len(tasks), finishers, is_alone)):
+                    trial.ending = ending
+            left = sorted(finished(running), key=lambda trial: -_prospect(trial, finishers)) if ahead else []
+            for trial in left[max(_FEWEST_GO_ON, math.ceil(len(running) / 2)) :]:
+                trial.ending = "outrun"
+        return trials
 
-    def _hopeless(
-        self, own: Evaluation, new_requests: float, finishers: Sequence[Trial], *, is_alone: bool
-    ) -> Ending | None:
+    def _hopeless(self, own: Trial, new_requests: float, finishers: Sequence[Trial], is_alone: bool) -> Ending | None:
         if not (finishers and own.tasks):
             return None
-        if own.cost > _FAR_TOO_DEAR * (self.settings.max_cost or math.inf):
+        if own.cost > _FAR_TOO_DEAR * (self.settings.caps.cost or math.inf):
             return "too dear"
         leader = self._leader(finishers)
         if self.plan and leader:
             # It has to beat the chosen ladder clearly, so it must be ahead after a third of the tasks.
-            is_level = 3 * len(own.tasks) >= len(leader.tasks) and sum(own.gains_over(leader)) <= 0
+            is_level = 3 * len(own.tasks) >= len(leader.tasks) and sum(own.gains_over(leader).values()) <= 0
             return "outrun" if is_level or is_behind(own, leader) else None
         # Other recipes build on these two: a prompt's first drafts, and the largest pool of drafts so far.
         recipe = own.candidate.recipe
@@ -243,8 +220,7 @@ class Policy:
 
     def eligible(self, trials: Sequence[Trial]) -> list[Trial]:
         """Returns the finished trials within the caps. The shortlist was held to them on train and val together."""
-        shortlisted = self.plan.ladders if self.plan else []
-        return [each for each in finished(trials) if each.candidate in shortlisted or self.settings.caps.within([each])]
+        return [each for each in finished(trials) if each.candidate in self.shortlist or self.settings.caps.allow(each)]
 
     def finalists(self, trials: Sequence[Trial]) -> list[Trial]:
         """Returns the trials that run on val, in the order in which the allowance goes to them.
@@ -273,26 +249,26 @@ class Policy:
         ]
         return list({trial.candidate: trial for trial in chosen}.values())
 
-    def in_order(self, evaluations: Sequence[AnyEvaluation]) -> list[AnyEvaluation]:
+    def in_order(self, trials: Sequence[Trial]) -> list[Trial]:
         """Ranks them, the winner first.
 
         A ladder was chosen on smoothed scores, which luck moves less than these. So it gives way only to a candidate
         that is ahead beyond noise, or to one model alone that passes more for less.
         """
-        in_order = ranked(evaluations)
-        ladders = self.plan.ladders if self.plan else []
-        if not (chosen := next((each for ladder in ladders for each in in_order if each.candidate == ladder), None)):
+        in_order = ranked(trials)
+        listed = (each for ladder in self.shortlist for each in in_order if each.candidate == ladder)
+        if not (chosen := next(listed, None)):
             return in_order
 
-        def is_better(each: Evaluation) -> bool:
-            gains = each.gains_over(chosen)
+        def is_better(each: Trial) -> bool:
+            gains = each.gains_over(chosen).values()
             is_simpler = len(each.candidate.recipe.rungs) == 1 and each.cost <= chosen.cost
             return sum(gains) > 0 and (is_simpler or not PairedTest(gains).within_noise)
 
         winner = next(filter(is_better, in_order), chosen)
         return [winner, *(each for each in in_order if each is not winner)]
 
-    def retrying(self, evaluations: Sequence[AnyEvaluation]) -> list[AnyEvaluation]:
+    def retrying(self, trials: Sequence[Trial]) -> list[Trial]:
         """Ranks those that only draw again from one model, which is what any search has to beat."""
         usual = self.space.resampling(ensemble=self.space.ensembles[-1])
 
@@ -300,25 +276,37 @@ class Policy:
             adds_tests = recipe.writes_tests and not (usual and usual.tests)
             return len(recipe.rungs) == 1 and not (recipe.steps or recipe.guard or adds_tests)
 
-        singles = self.plan.singles if self.plan else []
-        return ranked([each for each in evaluations if is_plain(each.candidate.recipe) or each.candidate in singles])
+        return ranked([each for each in trials if is_plain(each.candidate.recipe) or each.candidate in self.singles])
+
+    def contestants(self, finalists: list[Trial], confirmed: list[Trial], trials: list[Trial]) -> dict[str, Candidate]:
+        """Returns the winner and its rivals, by their role in the test. All are chosen on train and val."""
+        best, settings = finalists[0].candidate, self.settings
+        standard = Candidate(model=best.model, recipe=settings.workflow.recipe(STRATEGIES["standard"]))
+        # One that ran on train alone stands in only if none that ran on val will do.
+        singles = [*self.retrying(confirmed), *self.retrying(finished(trials))]
+        rivals = {
+            "strategy": [each for each in finalists if each.candidate in settings.strategies],
+            "single": [each for each in singles if each.cost <= finalists[0].cost],
+            "any-single": singles,
+        }
+        return {"best": best, "standard": standard} | {role: own[0].candidate for role, own in rivals.items() if own}
 
 
-def is_behind(own: Evaluation, rival: Evaluation) -> bool:
+def is_behind(own: Trial, rival: Trial) -> bool:
     """Compares task by task: only those on which the two differ say anything."""
-    gains = own.gains_over(rival)
+    gains = own.gains_over(rival).values()
     return -sum(gains) >= max(_LEAST_DEFICIT, math.hypot(*gains))
 
 
-def _round_length(running: Sequence[Candidate], tasks: int, requests_left: int) -> int:
+def _round_length(running: Sequence[Trial], tasks: int, requests_left: int) -> int:
     """A crowded round is dear, so it is half as long. It may take half of what is left, so that one can finish."""
     if len(running) == 1:
         return max(_SHORTEST_ROUND, math.ceil(tasks / _ROUNDS))
-    affordable = requests_left // 2 // sum(most_requests(each.recipe) for each in running)
+    affordable = requests_left // 2 // sum(most_requests(each.candidate.recipe) for each in running)
     return max(1, min(affordable, max(_SHORTEST_ROUND, math.ceil(tasks / _ROUNDS / 2))))
 
 
-def _prospect(own: Evaluation, finishers: Sequence[Trial]) -> float:
+def _prospect(own: Trial, finishers: Sequence[Trial]) -> float:
     """Adds to the passes so far those of its family's first trial on the tasks to come."""
     relative = next((trial for trial in finishers if trial.candidate.family == own.candidate.family), None)
     return own.expected + (relative.on(relative.tasks.keys() - own.tasks.keys()).passed if relative else 0)

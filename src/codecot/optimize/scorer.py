@@ -7,25 +7,26 @@ them. So a search takes the same path whatever else the store holds, and a resum
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from statistics import fmean
 
-from codecot.evaluation.grader import grade
-from codecot.evaluation.problem import Grade, Problem
+from codecot.errors import CodeCoTError
+from codecot.evaluation.problem import Problem
 from codecot.exchange import Exchange
 from codecot.models.request import MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.optimize.settings import SearchSettings
 from codecot.optimize.space import most_requests
-from codecot.optimize.trials import Candidate, Ending, Evaluation, TaskScore, chances
+from codecot.optimize.trials import Candidate, TaskScore, Trial
 from codecot.pipeline.parts import PARTS, predictors_of
+from codecot.pipeline.selection import choose, find_doubts, is_decisive
+from codecot.pipeline.workflow import ProgramSpec
 from codecot.recipe import Recipe
 from codecot.studies.runner import Runner
-from codecot.studies.runs import TaskResult
+from codecot.studies.runs import RunSettings, TaskResult
 
 log = logging.getLogger(__name__)
-
-Score = Callable[[Problem, str], float]
 
 _SECONDS_BETWEEN_NOTICES = 20
 
@@ -34,7 +35,7 @@ _SECONDS_BETWEEN_NOTICES = 20
 class _ScoringRunner(Runner):
     """Grades by a user's own evaluator, in place of the hidden tests."""
 
-    score: Score
+    score: Callable[[Problem, str], float]
 
     def _verdict(self, problem: Problem, completion: str) -> dict[str, str]:
         score = self.score(problem, completion)
@@ -42,111 +43,89 @@ class _ScoringRunner(Runner):
 
 
 class Scorer:
-    """Evaluates candidates, and counts their requests in `used`.
+    """Evaluates candidates, and adds the keys of their requests to `used`."""
 
-    Args:
-        settings: The search's.
-        used: The keys of the requests that it has used so far.
-        workers: Requests in flight at once. It changes the speed, and never the result.
-        executor: Runs the code, if not this machine.
-        score: Scores a completion in place of the hidden tests.
-    """
-
-    def __init__(
-        self,
-        settings: SearchSettings,
-        used: Iterable[str],
-        workers: int | None,
-        executor: Executor | None,
-        score: Score | None,
-    ) -> None:
-        self.settings = settings
-        self.used = set(used)
-        self.unrecorded: MissingReply | None = None  # a replay lacked a reply
-        self._workers, self._executor, self._own_score = workers, executor, score
-        self._was_short = False  # a run that may not spend needed a new reply
+    def __init__(self, settings: SearchSettings, used: set[str]) -> None:
+        self.settings, self.used = settings, used
+        self.missing: MissingReply | None = None  # the last run needed a reply that it could not have
         self._refusals: dict[str, str] = {}  # requests that the server will never take, and why
         self._last_notice = time.monotonic()
 
-    def runner(self, model: str, *, may_spend: bool = True) -> Runner:
-        """Returns a runner whose requests are counted. Without `may_spend` it only repeats counted ones."""
-        view = self.settings.model.named(model).through(functools.partial(self._ask, may_spend))
-        parts = view, self.settings.dataset, self._workers, self._executor, self.settings.workflow
-        return _ScoringRunner(*parts, score=self._own_score) if self._own_score else Runner(*parts)
+    def prepare(
+        self, candidate: Candidate, problems: Sequence[Problem], *, may_spend: bool = True
+    ) -> tuple[Runner, RunSettings]:
+        """Readies a run whose requests are counted. Without `may_spend` it only repeats counted ones."""
+        settings, self.missing = self.settings, None
+        view = settings.model.named(candidate.model).through(functools.partial(self._ask, may_spend))
+        parts = view, settings.dataset, settings.workers, settings.executor, settings.workflow
+        runner = _ScoringRunner(*parts, score=settings.score) if settings.score else Runner(*parts)
+        return runner, runner.settings(ProgramSpec(candidate.recipe, settings.workflow), problems)
 
-    def evaluate(
-        self, candidate: Candidate, problems: Sequence[Problem], allowance: int
-    ) -> tuple[Evaluation, Ending | None]:
-        """Returns the scores, and why there are none if so. The used requests never grow beyond `allowance`."""
-        found, most = Evaluation(candidate=candidate), self._most_requests(candidate)
-        self._was_short, self.unrecorded = False, None
-        while problems and not (self._was_short or self.unrecorded):
+    def evaluate(self, candidate: Candidate, problems: Sequence[Problem], allowance: int) -> Trial:
+        """Returns the scores, or an ending that says why there are none. `used` never grows beyond `allowance`."""
+        settings, trial = self.settings, Trial(candidate=candidate)
+        program = ProgramSpec(candidate.recipe, settings.workflow).build(settings.model.named(candidate.model))
+        # A workflow's own part is taken to ask each of its predictors once.
+        most = most_requests(candidate.recipe) * max(1, *(len(predictors_of(getattr(program, p))) for p in PARTS))
+        while problems:
             # Only as many tasks start as could all go as badly as possible. After that, only used replies answer.
             covered = max(0, allowance - len(self.used)) // most
             count = covered or len(problems)
-            found = found.plus(self._run(candidate, problems[:count], may_spend=covered > 0))
+            trial.add(self._run(candidate, problems[:count], may_spend=covered > 0))
+            if self.missing:  # only the easy tasks have scores now, and they would flatter
+                trial.tasks, trial.unasked, trial.ending = {}, {}, "not recorded" if covered else "allowance spent"
+                break
             problems = problems[count:]
-        if not (self._was_short or self.unrecorded):
-            return found, None
-        # Only the easy tasks have scores now, and they would flatter.
-        ending: Ending = "allowance spent" if self._was_short else "not recorded"
-        return Evaluation(candidate=candidate, replies=found.replies), ending
+        return trial
 
-    def why_not(self, ending: Ending) -> str:
-        """Says why the last evaluation was cut short."""
-        return str(self.unrecorded) if ending == "not recorded" else "it needs more requests than --allowance gives."
+    def nothing_scored(self) -> CodeCoTError:
+        """Makes the error for a search whose first runs gave no score."""
+        cause = min(self._refusals.values(), default=self.missing)
+        return CodeCoTError(f"Not even the smallest recipe can be scored: {cause}")
 
-    def _most_requests(self, candidate: Candidate) -> int:
-        """A workflow's own part is taken to ask each of its predictors once."""
-        program = self.settings.spec(candidate.recipe).build(self.settings.model.named(candidate.model))
-        return most_requests(candidate.recipe) * max(1, *(len(predictors_of(getattr(program, p))) for p in PARTS))
-
-    def _run(self, candidate: Candidate, problems: Sequence[Problem], *, may_spend: bool) -> Evaluation:
-        runner, known = self.runner(candidate.model, may_spend=may_spend), set(self.used)
-        run = runner.run(runner.settings(self.settings.spec(candidate.recipe), problems), on_result=self._show_life)
+    def _run(self, candidate: Candidate, problems: Sequence[Problem], *, may_spend: bool) -> Trial:
+        (runner, planned), known = self.prepare(candidate, problems, may_spend=may_spend), set(self.used)
+        run = runner.run(planned, on_result=self._show_life)
         if run.stopped_by:
             raise run.stopped_by
         by_id = {problem.task.task_id: problem for problem in problems}
-        with ThreadPoolExecutor(self._workers) as pool:
-            scores = pool.map(lambda each: self._score(candidate.recipe, by_id[each.task_id], each), run.results)
+        with ThreadPoolExecutor(self.settings.workers) as pool:
+            scores = pool.map(lambda each: self._score(runner, planned.recipe, by_id[each.task_id], each), run.results)
             tasks = {result.task_id: score for result, score in zip(run.results, scores, strict=True)}
         unasked = dict(sorted((task.task_id, task.why) for task in run.unanswered))
-        return Evaluation(candidate=candidate, tasks=tasks, unasked=unasked, replies=sorted(self.used - known))
+        return Trial(candidate=candidate, tasks=tasks, unasked=unasked, replies=sorted(self.used - known))
 
-    def _score(self, recipe: Recipe, problem: Problem, result: TaskResult) -> TaskScore:
+    def _score(self, runner: Runner, recipe: Recipe, problem: Problem, result: TaskResult) -> TaskScore:
+        settings, solution = self.settings, result.solution
+
         @functools.cache
         def score(completion: str) -> float:
-            if self._own_score:
-                return self._own_score(problem, completion)
-            if completion == result.solution.answer.completion:
-                return result.passed
-            there = self._executor
-            verdict: Grade = there.submit(grade, problem, completion).result() if there else grade(problem, completion)
-            return verdict.passed
+            if settings.score:
+                return settings.score(problem, completion)
+            is_graded = completion == solution.answer.completion
+            return result.passed if is_graded else runner._verdict(problem, completion)["status"] == "passed"
 
-        solution = result.solution
         drafts = sum(attempt.kind == "draft" for attempt in solution.attempts)
         # Drafts that agree end the drawing even where a generated test fails them all.
         stopped_early = bool(solution.tests) and drafts < recipe.most_drafts
         return TaskScore(
             passed=score(solution.answer.completion),
-            cost=self.settings.unit.amount(solution.cost),
+            cost=settings.unit.amount(solution.cost),
             seconds=solution.cost.seconds,
             drafts=max(1, drafts),
             accepted=solution.verdict == "passed" or stopped_early,
-            by_ensemble=chances(recipe, self.settings.space.ensembles, result, score),
+            by_ensemble=chances(recipe, settings.space.ensembles, result, score),
         )
 
     def _ask(self, may_spend: bool, key: str, ask: Callable[[], Exchange]) -> Exchange:
         if key in self._refusals:
             raise RequestFailed(self._refusals[key])
-        if not may_spend and key not in self.used:
-            self._was_short = True
-            raise MissingReply("The search's allowance of requests is spent.")
         try:
+            if not (may_spend or key in self.used):
+                raise MissingReply("it needs more requests than --allowance gives.")
             exchange = ask()
         except MissingReply as error:
-            self.unrecorded = error
+            self.missing = error
             raise
         except Unavailable as error:
             raise ModelError(str(error)) from None  # this ends the search, since an outage must not steer it
@@ -161,4 +140,42 @@ class Scorer:
         """On a slow model one race takes many minutes."""
         if time.monotonic() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
             self._last_notice = time.monotonic()
-            log.info("  %d of at most %d replies used", len(self.used), self.settings.allowance_for("train", "val"))
+            log.info("  %d of at most %d replies used", len(self.used), self.settings.whole_allowance)
+
+
+def chances(
+    recipe: Recipe, sizes: Sequence[int], result: TaskResult, score: Callable[[str], float]
+) -> dict[int, float]:
+    """Works out the chance of a pass with each of `sizes` as `ensemble`, up to the recipe's own, with no request.
+
+    All of a task's drafts but the greedy first could have come in another order, and a smaller ensemble would then
+    have seen another subset of them. Its chance of a pass is the mean over those orders, as for pass@k.
+
+    Drawing stops at the first draft that settles the task, so the last draft tends to be the best, and moving it
+    forward would flatter small ensembles. Only the orders count in which these same drafts would have been drawn,
+    which leaves the mean unbiased. The orders are the rotations, in which each draft takes each place once.
+
+    `score` grades a completion on the hidden tests. It has no say in which draft is chosen.
+    """
+    cases, drafts = result.solution.tests, result.solution.attempts
+    if recipe.steps or recipe.escalate or recipe.ladder or len(drafts) < 3:
+        return {}  # another order would ask anew
+
+    def chosen(order: Sequence[int]) -> int:
+        seen = [drafts[number] for number in order]
+        doubts = find_doubts(cases, seen, result.entry_point) if recipe.guard else []
+        return order[choose(cases, seen, {doubt.case for doubt in doubts}).index]
+
+    def stops_early(order: Sequence[int]) -> bool:
+        return any(is_decisive(cases, [drafts[number] for number in order[:end]]) for end in range(1, len(order)))
+
+    as_drawn = range(len(drafts))
+    if stops_early(as_drawn) or chosen(as_drawn) != result.solution.chosen:
+        return {}  # a workflow that chooses in a way of its own
+    rotations = ([0, *as_drawn[start:], *as_drawn[1:start]] for start in as_drawn[1:])
+    orders = [order for order in rotations if not stops_early(order)]
+    return {
+        size: round(fmean(score(drafts[chosen(order[:size])].completion) for order in orders), 6)
+        for size in sizes
+        if size <= recipe.ensemble
+    }

@@ -3,308 +3,287 @@
 import contextlib
 import datetime
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from codecot.errors import CodeCoTError, InputError
 from codecot.evaluation.problem import Problem
 from codecot.exchange import Cost
 from codecot.models.model import Model
-from codecot.optimize.findings import Findings
-from codecot.optimize.folder import VERSION, LadderPlan, SearchFolder, TrialStore, open_trial_store
-from codecot.optimize.ladders import DEPTHS, MOST_RUNGS, PROBE, Ladder, shortlist
+from codecot.optimize.folder import PLOT, SearchFolder, open_folder, take_up
+from codecot.optimize.ladders import DEPTHS, MOST_RUNGS, PROBE, LadderPlan, as_candidate, plan_ladders
 from codecot.optimize.policy import Policy
-from codecot.optimize.scorer import Score, Scorer
+from codecot.optimize.scorer import Scorer
 from codecot.optimize.settings import SearchSettings
 from codecot.optimize.space import most_requests
-from codecot.optimize.trials import Candidate, Evaluation, TaskScore, Trial, finished, pooled
-from codecot.pipeline.environment import environment_for
-from codecot.recipe import Recipe, Rung, spell_ladder
+from codecot.optimize.trials import Candidate, Trial, finished, knob_effects, pareto_front, pooled
+from codecot.pipeline.workflow import ProgramSpec
+from codecot.recipe import Recipe, Rung
 from codecot.reporting.plots import png, search_plot
-from codecot.reporting.searches import SearchResult
+from codecot.reporting.searches import BEST, FRONT, VERSION, Count, Row, SearchResult
 from codecot.storage.files import write_atomically
 from codecot.studies.estimate import Estimate, estimate
-from codecot.studies.runner import Runner
-from codecot.studies.runs import Run, TaskResult
+from codecot.studies.runner import Progress, Runner
+from codecot.studies.statistics import PairedTest
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[str, int, Model], contextlib.AbstractContextManager[Callable[[TaskResult], None]]]
-
+_MUCH_CHEAPER = 0.5
 _SAMPLED_TASKS = 8
+
+
+def _announce(title: str, tasks: int, model: Model) -> contextlib.nullcontext[Callable[[Any], None]]:
+    log.info("%s on %d tasks", title, tasks)
+    return contextlib.nullcontext(lambda result: None)
 
 
 def search(
     settings: SearchSettings,
     out: Path,
-    *,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    score: Score | None = None,
     storage: str | None = None,
-    progress: Progress | None = None,
+    progress: Progress = _announce,
     on_trial: Callable[[Trial], None] = lambda trial: None,
 ) -> SearchResult:
     """Does what the search in `out` still lacks.
 
-    Args:
-        settings: What to search.
-        out: Its folder.
-        workers: Requests in flight at once. It changes the speed, and never the result.
-        executor: Runs the code, if not this machine.
-        score: Scores a completion from 0 to 1, in place of the hidden tests. A test task passes at 1.
-        storage: The Optuna database, if not in the folder.
-        progress: Shows how far a test run is.
-        on_trial: Is told of every trial in order, those of an earlier command too.
+    `progress` shows how far a test run is. `on_trial` is told of every trial in order, those of an earlier command too.
     """
-    folder = SearchFolder(out, settings)
-    with folder.claimed(), open_trial_store(folder.settings, storage or str(folder.study)) as store:
-        settings, plan = folder.settings, store.plan()
-        used = [key for trial in store.trials for key in trial.replies] + (plan.replies if plan else [])
-        scorer = Scorer(settings, used, workers, executor, score)
+    with open_folder(out, settings, storage) as folder:
         try:
-            for model in settings.model.peers if len(settings.model.peers) > 1 and not used else []:
-                model.check()  # a mistyped name shows before another model has been paid
-            if settings.tries_ladders and not plan:
-                store.keep_plan(plan := _plan_ladders(scorer))
-                folder.note_replies(scorer.used)
-            policy = Policy(settings, plan)
-            _run_trials(policy, scorer, store, folder, on_trial)
-            findings = _choose(policy, scorer, store, folder)
-            return _conclude(findings, scorer, store, folder, progress)
+            steps = _Search(folder)
+            steps.race(on_trial)
+            return steps.conclude(progress)
         except (CodeCoTError, KeyboardInterrupt) as error:
-            if scorer.used and not isinstance(error, InputError):
+            if folder.used and not isinstance(error, InputError):
                 log.info("The search stopped early. Nothing unanswered is scored, and it can go on from here.")
             raise
 
 
-def _plan_ladders(scorer: Scorer) -> LadderPlan:
-    """Lets each model retry, and turns the ladders that those drafts favour into candidates."""
-    settings, allowance = scorer.settings, scorer.settings.allowance_for("train", "val")
-    problems = {problem.task.task_id: problem for problem in settings.shuffled("train", "val")}
-    runs_examples = True in settings.space.values_of("examples")
-    untested = {task for task, each in problems.items() if not environment_for(each.task).given_tests(runs_examples)}
-    refusals: list[str] = []
+class _Search:
+    """The steps of a search. With several models, making it drafts with each of them."""
 
-    def retry(model: str, drafts: int, tasks: Sequence[str]) -> Mapping[str, TaskScore]:
-        scores: dict[str, TaskScore] = {}
-        for writes_tests in (False, True):  # a ladder has tests written only where a task has none
-            candidate = _as_candidate(settings, (Rung(model, drafts),), writes_tests)
-            plain = Candidate(model=candidate.model, recipe=candidate.recipe.changed(steps=0))
-            own = [problems[task] for task in tasks if (task in untested) == writes_tests]
-            found, cut_short = scorer.evaluate(plain, own, allowance)
-            refusals.extend([scorer.why_not(cut_short)] if cut_short else found.unasked.values())
-            if cut_short:
-                return {}
-            scores |= found.tasks
-        return scores
+    def __init__(self, folder: SearchFolder) -> None:
+        self.folder, self.settings, self.trials = folder, folder.settings, folder.trials
+        self.scorer, peers = Scorer(self.settings, folder.used), self.settings.model.peers
+        if len(peers) > 1 and not (folder.used or folder.note("ladders")):
+            for model in peers:
+                model.check()  # a mistyped name shows before another model has been paid
+        if self.settings.tries_ladders and not folder.note("ladders"):
+            folder.keep("ladders", plan_ladders(self.scorer).model_dump(mode="json"))
+        plan = LadderPlan(**note) if (note := folder.note("ladders")) else None
+        folder.used.update(plan.replies if plan else ())
+        self.policy = Policy(self.settings, plan)
 
-    models = [model.label for model in settings.model.peers]
-    found = shortlist(models, list(problems), retry, settings.caps, allowance, max(settings.space.ensembles))
-    if not found.singles:
-        raise CodeCoTError(f"Not even the smallest recipe can be scored: {refusals[0]}")
-    # One model alone has no ladder to write tests for it, so it gets them where most tasks have none.
-    lacks_tests = 2 * len(untested) > len(problems)
-    return LadderPlan(
-        ladders=[_as_candidate(settings, each, lacks_tests and len(each) == 1) for each in found.ladders],
-        singles=[_as_candidate(settings, each, lacks_tests) for each in found.singles],
-        compared=found.compared,
-        replies=sorted(scorer.used),
-        train_allowance=len(scorer.used) + found.spare_requests * len(settings.problems("train")) // len(problems),
-    )
-
-
-def _as_candidate(settings: SearchSettings, ladder: Ladder, writes_tests: bool = False) -> Candidate:
-    """Makes a ladder's recipe: `retry` with the shortest prompt of the space. Later trials vary its other knobs."""
-    space = settings.space
-    prompt = {knob: space.values_of(knob)[0] for knob in ("shots", "cot")}
-    if not (recipe := space.resampling(ladder=spell_ladder(ladder), tests=writes_tests, **prompt)):
-        raise InputError(f"The ladder {spell_ladder(ladder)} makes no recipe. Search without any: --set ladder=none.")
-    return settings.candidate(recipe, ladder[0].model)
-
-
-def _run_trials(
-    policy: Policy, scorer: Scorer, store: TrialStore, folder: SearchFolder, on_trial: Callable[[Trial], None]
-) -> None:
-    settings, trials, total = policy.settings, store.trials, min(policy.settings.trials, policy.size)
-    if len(trials) > settings.trials:
-        raise InputError(f"This search has run {len(trials)} trials, and now may run {total}. That can only rise.")
-    if trials:
-        log.info("%d of %d trials are done already.", len(trials), max(total, len(trials)))
-    for trial in trials:
-        on_trial(trial)
-    if _was_concluded(store, folder) and not policy.can_pay(trials):
-        return
-    while len(trials) < total and (candidates := policy.propose(earlier := pooled(trials))[: total - len(trials)]):
-        started = datetime.datetime.now()
-        raced = policy.race(candidates, earlier, scorer)
-        if not (trials or policy.plan or raced[0].finished):
-            why = next(iter(raced[0].unasked.values()), None) or scorer.why_not(raced[0].ending)
-            raise CodeCoTError(f"Not even the smallest recipe can be scored: {why}")
-        folder.note_replies(scorer.used)
-        for trial in raced:
-            store.add(trial, started)
-            outcome = f"{trial.passed:g}/{len(trial.tasks)}" + f", dropped: {trial.ending}" * (not trial.finished)
-            number = len(trials) - 1  # from 0, as in Optuna's study and in the names of the files
-            log.info("Trial %d: %s: %s", number, settings.name(trial.candidate), outcome)
+    def race(self, on_trial: Callable[[Trial], None]) -> None:
+        """Runs the trials that are still to come, on the train tasks."""
+        policy, trials, total = self.policy, self.trials, min(self.settings.trials, self.policy.size)
+        if len(trials) > self.settings.trials:
+            raise InputError(f"This search has run {len(trials)} trials, and now may run {total}. That can only rise.")
+        if trials:
+            log.info("%d of %d trials are done already.", len(trials), max(total, len(trials)))
+        for trial in trials:
             on_trial(trial)
+        if self.folder.conclusion and not policy.can_pay(trials):
+            return
+        while len(trials) < total and (candidates := policy.propose(earlier := pooled(trials))[: total - len(trials)]):
+            started = datetime.datetime.now()
+            raced = policy.race(candidates, earlier, self.scorer)
+            if not (trials or policy.plan or raced[0].finished):
+                raise self.scorer.nothing_scored()
+            for trial in raced:
+                # Numbered from 0, as in Optuna's study and in the names of the files.
+                log.info("Trial %d: %s: %s", len(trials), self._name(trial), trial)
+                self.folder.add(trial, started)
+                on_trial(trial)
 
-
-def _was_concluded(store: TrialStore, folder: SearchFolder) -> bool:
-    """Says whether a winner was chosen from just these trials."""
-    return folder.found.result is not None and folder.found.result.recipes_evaluated == len(store.trials)
-
-
-def _earlier_result(store: TrialStore, folder: SearchFolder) -> SearchResult | None:
-    """Returns the result of an earlier format, which stands. Today's finalists and rivals would cost more requests."""
-    return folder.found.result if folder.found.version < VERSION and _was_concluded(store, folder) else None
-
-
-def _choose(policy: Policy, scorer: Scorer, store: TrialStore, folder: SearchFolder) -> Findings:
-    """Runs the finalists on val, and ranks them on train and val together."""
-    settings, trials, earlier = policy.settings, pooled(store.trials), _earlier_result(store, folder)
-    if earlier:
-        by_candidate = {trial.candidate: trial for trial in trials}
-        finalists = [by_candidate[Candidate(model=row.model, recipe=row.recipe)] for row in earlier.finalists]
-    elif policy.eligible(trials):
-        finalists = policy.finalists(trials)
-    else:
-        raise _over_the_caps(settings, finished(trials))
-    confirmed: list[Evaluation] = []
-    for trial in finalists:
-        if (val := store.on_val(trial)) is None:
-            val, cut_short = scorer.evaluate(
-                trial.candidate, settings.problems("val"), settings.allowance_for("train", "val")
-            )
-            if settings.problems("val"):
-                outcome = f"left out: {cut_short}" if cut_short else f"{val.passed:g}/{len(val.tasks)}"
-                log.info("On val: %s: %s", settings.name(trial.candidate), outcome)
-            folder.note_replies(scorer.used)
-            store.keep_val(trial, val)
-        scorer.used.update(val.replies)
-        if val.tasks or val.unasked or not settings.problems("val"):
-            confirmed.append(trial.plus(val))
-    folder.note_replies(scorer.used)
-    confirmed = pooled(confirmed)
-    if earlier:
-        return Findings(policy, store.trials, confirmed, confirmed or finalists)
-    # If val takes every finalist over a cap, those that kept to it on train remain.
-    on_train = {trial.candidate: trial for trial in policy.eligible(trials)}
-    within = settings.caps.within(confirmed) or [each for each in confirmed if each.candidate in on_train]
-    return Findings(policy, store.trials, confirmed, policy.in_order(within or list(on_train.values())))
-
-
-def _over_the_caps(settings: SearchSettings, trials: Sequence[Trial]) -> CodeCoTError:
-    if not trials:
-        return CodeCoTError("No recipe could run on all the train tasks. The lines above say why.")
-    cheapest = min(trial.cost for trial in trials)
-    fastest = min(max(score.seconds for score in trial.tasks.values()) for trial in trials)
-    return InputError(
-        f"No recipe keeps to the caps with a margin: for one task, the cheapest takes {cheapest:.3g} {settings.unit}, "
-        f"and the fastest up to {fastest:.3g} s. Raise them, and search in another folder; stored replies cost nothing."
-    )
-
-
-def _conclude(
-    findings: Findings, scorer: Scorer, store: TrialStore, folder: SearchFolder, progress: Progress | None
-) -> SearchResult:
-    """Writes the winner down, and only then runs it and its rivals on the test tasks."""
-    problems, contestants = scorer.settings.problems("test"), findings.contestants
-    result = findings.result(requests=len(scorer.used), study=store.name, winners_tested=folder.winners_tested())
-    if earlier := _earlier_result(store, folder):
-        roles = earlier.test_runs or ("best", "standard")
-        contestants = {role: each for role, each in contestants.items() if role in roles}
-    else:
-        folder.write(result, findings.cogs(result))  # it is kept even if the test is cut short
-
-    tested: dict[Candidate, tuple[str, Run]] = {}
-    for role, candidate in contestants.items() if problems else ():
-        if candidate in tested:
-            continue
-        runner, scorer.unrecorded = scorer.runner(candidate.model), None
-        settings = runner.settings(scorer.settings.spec(candidate.recipe), problems)
-        place, silent = folder.test_run(role, settings), contextlib.nullcontext(lambda result: None)
-        with progress(f"Testing {role}", len(problems), runner.model) if progress else silent as advance:
-            run = runner.run_into(folder.path / place, settings, advance)
-        if error := run.stopped_by or (role in ("best", "standard") and scorer.unrecorded):
-            raise error
-        if scorer.unrecorded:
-            log.warning("The replay lacks replies for this rival, which is left out: %s", role)
+    def conclude(self, progress: Progress) -> SearchResult:
+        """Chooses the winner and writes it down, and only then runs it and its rivals on the test tasks."""
+        settings, folder = self.settings, self.folder
+        # The result of an earlier format stands, since today's finalists and rivals would cost more requests.
+        earlier = folder.conclusion if folder.manifest.version < VERSION else None
+        finalists, confirmed = self._choose(earlier)
+        contestants = self.policy.contestants(finalists, confirmed, self.trials)
+        result = self._result(finalists, confirmed, contestants)
+        if earlier:
+            roles = earlier.test_runs or ("best", "standard")
+            contestants = {role: each for role, each in contestants.items() if role in roles}
         else:
-            tested[candidate] = place, run
-    found = {role: tested[candidate] for role, candidate in contestants.items() if candidate in tested}
-    result = result.with_tests({r: own[0] for r, own in found.items()}, {r: own[1] for r, own in found.items()})
-    result = result.model_copy(update={"winners_tested": folder.winners_tested()})
-    folder.write(result, findings.cogs(result))
-    write_atomically(folder.plot, png(search_plot(result)))
-    return result
+            self._write(result)  # it is kept even if the test is cut short
+
+        problems, places, runs = settings.splits["test"], {}, {}
+        for role, candidate in contestants.items():
+            if candidate in places or not problems:
+                continue
+            runner, planned = self.scorer.prepare(candidate, problems)
+            place = folder.test_run(role, planned)
+            with progress(f"Testing {role}", len(problems), runner.model) as advance:
+                run = runner.run_into(folder.path / place, planned, advance)
+            if error := run.stopped_by or (role in ("best", "standard") and self.scorer.missing):
+                raise error
+            if self.scorer.missing:
+                log.warning("The replay lacks replies for this rival, which is left out: %s", role)
+            else:
+                places[candidate], runs[place] = place, run
+        result.add_tests({role: places[each] for role, each in contestants.items() if each in places}, runs)
+        self._write(result)
+        write_atomically(folder.path / PLOT, png(search_plot(result)))
+        return result
+
+    def _choose(self, earlier: SearchResult | None) -> tuple[list[Trial], list[Trial]]:
+        """Runs the finalists on val. Returns those within the caps, the winner first, and all that ran on val."""
+        settings, trials = self.settings, pooled(self.trials)
+        on_train = {trial.candidate: trial for trial in self.policy.eligible(trials)}
+        if earlier:
+            by_recipe = {(trial.candidate.recipe, trial.candidate.model): trial for trial in trials}
+            finalists = [by_recipe[row.recipe, row.model] for row in earlier.finalists]
+        elif on_train:
+            finalists = self.policy.finalists(trials)
+        elif done := finished(trials):
+            cheapest = min(trial.cost for trial in done)
+            fastest = min(max(score.seconds for score in trial.tasks.values()) for trial in done)
+            raise InputError(
+                f"No recipe keeps to the caps with a margin: for one task, the cheapest takes {cheapest:.3g} "
+                f"{settings.unit}, and the fastest up to {fastest:.3g} s. Raise them, and search in another folder; "
+                "stored replies cost nothing."
+            )
+        else:
+            raise CodeCoTError("No recipe could run on all the train tasks. The lines above say why.")
+        confirmed, problems = [], settings.splits["val"]
+        for trial in finalists:
+            name = f"val:{trials.index(trial)}"
+            if note := self.folder.note(name):
+                val = Trial(**note)
+            else:
+                val = self.scorer.evaluate(trial.candidate, problems, settings.whole_allowance)
+                if problems:
+                    log.info("On val: %s: %s", self._name(trial), val)
+            self.folder.used.update(val.replies)
+            self.folder.keep(name, val.model_dump(mode="json", exclude={"ending", "still_racing"}))
+            if val.tasks or val.unasked or not problems:
+                confirmed.append(trial.model_copy().add(val))
+        confirmed = pooled(confirmed)
+        if earlier:
+            return confirmed or finalists, confirmed
+        # If val takes every finalist over a cap, those that kept to it on train remain.
+        within = list(filter(settings.caps.allow, confirmed)) or [t for t in confirmed if t.candidate in on_train]
+        return self.policy.in_order(within or list(on_train.values())), confirmed
+
+    def _result(self, finalists: list[Trial], confirmed: list[Trial], roles: dict[str, Candidate]) -> SearchResult:
+        """Returns the result as it stands before the test."""
+        settings, trials, plan, (winner, *others) = self.settings, self.trials, self.policy.plan, finalists
+        cheap = [each for each in others if each.cost < _MUCH_CHEAPER * winner.cost]
+        cheaper = [each for each in cheap if PairedTest(winner.gains_over(each).values() or [0]).within_noise][:1]
+        # The winner, the front and whatever else the result recommends get a file. Its number is the trial's.
+        front, singles = pareto_front(trials), [roles.get("single"), roles.get("any-single")]
+        wanted = {*(each.candidate for each in front + cheaper), *singles}
+        files = {t.candidate: f"{FRONT}/trial-{n}.cog" for n, t in enumerate(trials) if t.candidate in wanted}
+        files[winner.candidate] = BEST
+
+        def row(trial: Trial) -> Row:
+            parts = {s: trial.on(each.task.task_id for each in settings.splits[s]) for s in ("train", "val")}
+            return Row(
+                **dict(trial.candidate),
+                **{split: Count(passed=own.passed, tasks=len(own.tasks)) for split, own in parts.items() if own.tasks},
+                name=settings.name(trial.candidate.recipe),
+                cost=trial.cost,
+                expected=trial.expected,
+                file=files.get(trial.candidate),
+                flags=settings.flags(trial.candidate.recipe, trial.candidate.model),
+            )
+
+        effects, dataset = knob_effects(trials), Path(settings.dataset.name)
+        varied = {knob for knob, values in settings.space.values.items() if len(values) > 1}
+        return SearchResult(
+            optimizer=settings.optimizer,
+            dataset=dataset.name if dataset.exists() else settings.dataset.name,  # since a `.cog` is passed around
+            best=winner.candidate.recipe,
+            model=winner.candidate.model,
+            models=[model.name for model in settings.models],
+            workflow=settings.workflow.name,
+            recipes_evaluated=len(trials),
+            recipes_in_space=max(self.policy.size, len(trials)),
+            ladders_compared=plan.compared if plan else 0,
+            endings=Counter(trial.ending for trial in trials),
+            requests=len(self.folder.used),
+            allowance=settings.whole_allowance,
+            cost_unit=settings.unit.value,
+            max_cost=settings.caps.cost,
+            max_seconds=settings.caps.seconds,
+            finalists=list(map(row, finalists)),
+            front=list(map(row, front)),
+            trials=list(map(row, finished(trials))),
+            cheaper=next(map(row, cheaper), None),
+            knobs=effects,
+            unmeasured_knobs=sorted(varied - {e.knob for e in effects} - ({"ensemble", "escalate"} if plan else set())),
+            unasked=dict(sorted(pair for each in trials + confirmed for pair in each.unasked.items())),
+            study=self.folder.name,
+            strategy={"name": settings.strategies[roles["strategy"]], "test": None} if "strategy" in roles else None,
+        )
+
+    def _write(self, result: SearchResult) -> None:
+        """Saves the result, with a `.cog` file for each row that names one."""
+        settings, cogs = self.settings, {}
+        origin: dict[str, Any] = {"optimizer": result.optimizer, "dataset": result.dataset}
+        origin |= {"space": str(settings.space), "trials": result.recipes_evaluated, "seed": settings.seed}
+        for file, row in {row.file: row for row in [*result.trials, result.winner] if row.file}.items():
+            counts = {split: count for split, count in [("train", row.train), ("val", row.val)] if count}
+            facts = origin | {split: f"{count.passed:g} of {count.tasks} passed" for split, count in counts.items()}
+            facts[f"{settings.unit}_a_task_on_{'_and_'.join(counts)}"] = float(f"{row.cost:.4g}")
+            facts["chosen"] = "as the winner" if file == BEST else "as an alternative"
+            if file == BEST and result.tested:
+                facts["test"] = f"{result.tested.passed} of {result.tested.tasks} passed"
+                facts |= {f"against {rival.title}": rival.outcome for rival in result.rivals}
+            cogs[file] = settings.cog(row.recipe, row.model, **facts)
+        self.folder.write(result, cogs)
+
+    def _name(self, trial: Trial) -> str:
+        has_model = len(self.settings.models) > 1 and not trial.candidate.recipe.ladder
+        return self.settings.name(trial.candidate.recipe) + f" on {trial.candidate.model}" * has_model
 
 
-class Forecast(NamedTuple):
-    """What a dry run says. `usual_dollars` is where a search of ladders stops itself, the test aside."""
-
-    bounds: Estimate
-    trials: int
-    recipes_in_space: int
-    allowance: int
-    usual_dollars: float | None
-
-    def as_json(self) -> dict[str, Any]:
-        sizes = {"recipes_in_space": self.recipes_in_space, "allowance": self.allowance}
-        return {"dry_run": True, **self.bounds.as_json(), **sizes}
-
-    def __str__(self) -> str:
-        lines = [
-            f"Would try up to {self.trials} of {self.recipes_in_space:,} distinct recipes, and spend {self.bounds}",
-            f"The upper bound is the whole allowance ({self.allowance:,} requests) on the dearest model, "
-            "and a test in which every task goes badly.",
-            f"A search of ladders stops sooner: before the test, at about ${self.usual_dollars or 0:,.2f} even if "
-            "replies are long." * bool(self.usual_dollars),
-            "This was a dry run: nothing was sent or written.",
-        ]
-        return "\n".join(filter(None, lines))
-
-
-def forecast(settings: SearchSettings, out: Path, unstored: Model) -> Forecast:
-    """Bounds what a search can spend, since its course depends on replies that nobody has seen.
+def forecast(settings: SearchSettings, out: Path, unstored: Model) -> tuple[dict[str, Any], str]:
+    """Bounds what a search can spend, as JSON and in words. Its course depends on replies that nobody has seen.
 
     At the least it runs its first trial. At the most it uses the whole allowance, and every test task goes badly.
     `unstored` is the search's model on an empty store.
     """
-    folder = SearchFolder(out, settings)
-    folder.check()
-    settings, policy = folder.settings, Policy(folder.settings)
-    allowance, tasks = settings.allowance_for("train", "val"), settings.shuffled("train")
+    settings, _ = take_up(out, settings)
+    policy, allowance, tasks = Policy(settings), settings.whole_allowance, settings.shuffled("train")
 
     def estimated(model: Model, recipe: Recipe, problems: Sequence[Problem]) -> Estimate:
         runner = Runner(model, settings.dataset, workflow=settings.workflow)
-        return estimate(runner, [runner.settings(settings.spec(recipe), problems)])
+        return estimate(runner, [runner.settings(ProgramSpec(recipe, settings.workflow), problems)])
 
     # The requests of one test task: the winner, standard, a named strategy and two single models.
     largest, first, probed = settings.largest, policy.opening[0][0].recipe, tasks
     drafts, higher_rungs = largest.ensemble, 0
     if settings.tries_ladders:
         drafts, higher_rungs = min(drafts, max(DEPTHS)), min(MOST_RUNGS, len(unstored.peers)) - 1
-        first = _as_candidate(settings, (Rung(settings.model.label, 1),)).recipe.changed(steps=0)
+        first = as_candidate(settings, (Rung(settings.model.label, 1),)).recipe.changed(steps=0)
         probed = settings.shuffled("train", "val")[:PROBE]
     named = max((most_requests(each.recipe) for each in settings.strategies), default=0)
     one_test = most_requests(largest) + higher_rungs * drafts + 1 + named + 2 * (drafts + 1)
-    requests = allowance + len(settings.problems("test")) * one_test
+    requests = allowance + len(settings.splits["test"]) * one_test
 
-    least, most, usual = estimated(settings.model, first, probed), Cost(), None
+    least, most, usual = estimated(settings.model, first, probed), Cost(), 0.0
     if not settings.model.is_replay:
-        sample = tasks[:_SAMPLED_TASKS]
-        costs = [estimated(model, largest.changed(escalate=0), sample).most for model in unstored.peers]
+        costs = [estimated(model, largest.changed(escalate=0), tasks[:_SAMPLED_TASKS]).most for model in unstored.peers]
         most = max((_scaled(cost, requests) for cost in costs), key=lambda cost: (cost.dollars or 0, cost.tokens))
         if any(model.price is None and not model.is_local for model in unstored.peers):
             most = most.model_copy(update={"dollars": None})
         elif settings.tries_ladders:
             usual = fmean(_scaled(cost, allowance).dollars or 0 for cost in costs)
     bounds = Estimate(Cost() if settings.model.is_replay else least.least, most, least.stored, least.tasks, least.tasks)
-    return Forecast(bounds, min(settings.trials, policy.size), policy.size, allowance, usual)
+    sooner = f"A search of ladders stops sooner: before the test, at about ${usual:,.2f} even if replies are long.\n"
+    words = (
+        f"Would try up to {min(settings.trials, policy.size)} of {policy.size:,} distinct recipes, and spend {bounds}\n"
+        f"The upper bound is the whole allowance ({allowance:,} requests) on the dearest model, and a test in which "
+        f"every task goes badly.\n{sooner if usual else ''}This was a dry run: nothing was sent or written."
+    )
+    return {"dry_run": True, **bounds.as_json(), "recipes_in_space": policy.size, "allowance": allowance}, words
 
 
 def _scaled(cost: Cost, requests: int) -> Cost:

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from codecot.errors import InputError
-from codecot.recipe import STRATEGIES, Recipe, Value, spell, split_knobs
+from codecot.recipe import STRATEGIES, Recipe, Value, spell
 
 # One of these knobs can be without effect, depending on the others.
 _DEPENDENT = ("ensemble", "steps", "escalate", "ladder", "guard", "examples", "tests", "inline_tests", "temperature")
@@ -34,13 +34,16 @@ class Space:
     has_examples: bool = True
     temperature: float | None = None
 
-    def narrowed(self, **knobs: str | None) -> "Space":
-        """A copy in which each named knob takes the values in its text, such as "0,2", "0-3" or "on,off".
+    def narrowed_by(self, *texts: str) -> "Space":
+        """A copy in which each named knob takes the values given, as in "shots=0,2 steps=0-3 guard=off".
 
-        None leaves a knob alone. Any value that the recipe accepts may be given, searched by default or not.
+        Any value that the recipe accepts may be given, searched by default or not.
         """
-        given = {knob: self._read(knob, text) for knob, text in knobs.items() if text is not None}
-        space = replace(self, values={**self.values, **given})
+        values = dict(self.values)
+        for knob, given in self.original.read_knobs(*texts).items():
+            choices = self.original.choices_of(knob)
+            values[knob] = tuple(sorted(given, key=choices.index if choices else rising))
+        space = replace(self, values=values)
         if math.prod(len(space.values_of(knob)) for knob in _DEPENDENT) > _MOST_COMBINATIONS:
             raise InputError(
                 f"The space has over {_MOST_COMBINATIONS:,} recipes for each prompt. "
@@ -48,25 +51,12 @@ class Space:
             )
         return space
 
-    def narrowed_by(self, text: str) -> "Space":
-        """As `narrowed`, from one text in the form that `str` gives: "shots=0,1 steps=0-3 guard=off"."""
-        return self.narrowed(**split_knobs(text)) if text.strip() else self
-
     def for_workflow(self, original: Recipe, *, can_escalate: bool = False) -> "Space":
         """A copy that also searches the switches and Literals of `original`'s class, and `escalate` if it can."""
         own = {knob: choices for knob in original.own_knobs if (choices := original.choices_of(knob))}
         added = ({"escalate": _ESCALATIONS} if can_escalate else {}) | own
         values = {**self.values, **{knob: choices for knob, choices in added.items() if knob not in self.values}}
         return replace(self, values=values, original=original if can_escalate else original.changed(escalate=0))
-
-    def as_stored(self, stored: Mapping[str, str], default: "Space") -> "Space":
-        """The space of an earlier search whose knobs were `stored`, changed only where this differs from `default`."""
-        given = {
-            knob: values
-            for knob, values in self.values.items()
-            if values != default.values.get(knob) and (knob in stored or values != (getattr(_DEFAULTS, knob, ()),))
-        }
-        return replace(self, values={knob: self._read(knob, text) for knob, text in stored.items()} | given)
 
     def values_of(self, knob: str) -> tuple[Value, ...]:
         return self.values.get(knob, (getattr(self.original, knob),))
@@ -81,14 +71,12 @@ class Space:
         A knob that is left out, or whose value is not in the space, takes the original's value or else its lowest.
         Any ladder is kept, unless the space lists its own.
         """
-        given = dict(knobs)
-        inside = {
-            knob: given[knob] if knob in given and given[knob] in values else self._usual(knob, self.original)
-            for knob, values in self.values.items()
-        }
+        given = dict(self.original) | dict(knobs)
+        inside = {knob: self._allowed(knob, given[knob], getattr(self.original, knob)) for knob in self.values}
         try:
-            recipe = self.original.with_knobs({"ladder": given.get("ladder", self.original.ladder)} | inside)
-            return recipe.with_knobs({knob: self._usual(knob, _DEFAULTS) for knob in self._without_effect(recipe)})
+            recipe = self.original.with_knobs({"ladder": given["ladder"]} | inside)
+            idle = self._without_effect(recipe)
+            return recipe.with_knobs({knob: self._allowed(knob, getattr(_DEFAULTS, knob)) for knob in idle})
         except InputError:
             return None
 
@@ -128,7 +116,7 @@ class Space:
         recipes.append(self.recipe(self.original))
         for knob in self.original.own_knobs:
             recipes += [self.recipe(dict(self.original) | {knob: value}) for value in self.values_of(knob)]
-        if found := _distinct(recipes) or list(itertools.islice(self.around(self.original), 1)):
+        if found := list(dict.fromkeys(filter(None, recipes)) or itertools.islice(self.around(self.original), 1)):
             return found
         raise InputError(f"The workflow's recipe accepts no combination of {self}. Give other values.")
 
@@ -157,20 +145,13 @@ class Space:
     def _own_defaults(self) -> dict[str, Value]:
         return type(self.original)().own_knobs
 
-    def _usual(self, knob: str, like: Recipe) -> Value:
-        values, value = self.values_of(knob), getattr(like, knob)
-        return value if value in values else values[0]
-
-    def _read(self, knob: str, text: str) -> tuple[Value, ...]:
-        values, choices = self.original.values_of(knob, text), self.original.choices_of(knob)
-        return tuple(sorted(values, key=choices.index if choices else _in_rising_order))
+    def _allowed(self, knob: str, *wishes: Value) -> Value:
+        values = self.values_of(knob)
+        return next((value for value in wishes if value in values), values[0])
 
     def __iter__(self) -> Iterator[Recipe]:
         for values in itertools.product(*self.values.values()):
             yield self.original.with_knobs(dict(zip(self.values, values, strict=True)))
-
-    def __len__(self) -> int:
-        return math.prod(len(values) for values in self.values.values())
 
     def __contains__(self, recipe: Recipe) -> bool:
         return all(value in self.values_of(knob) for knob, value in recipe)
@@ -237,9 +218,6 @@ def _asks_test_writer(recipe: Recipe) -> bool:
     return recipe.writes_tests and not recipe.draft_writes_tests
 
 
-def _in_rising_order(value: Any) -> Any:
-    return -math.inf if value is None else value
-
-
-def _distinct(recipes: Iterable[Recipe | None]) -> list[Recipe]:
-    return [recipe for recipe in dict.fromkeys(recipes) if recipe]
+def rising(value: Value) -> tuple[bool, bool, Any]:
+    """Sorts a knob's values: the default, then numbers, then names."""
+    return value is not None, isinstance(value, str), value

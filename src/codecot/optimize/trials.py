@@ -1,18 +1,19 @@
-"""What a search knows of each candidate, and how it ranks them."""
+"""What a search knows of each candidate, how it ranks them, and which knobs made the difference."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from codecot.exchange import Record
-from codecot.optimize.space import family
-from codecot.pipeline.selection import choose, find_doubts, is_decisive
-from codecot.recipe import AnyRecipe, Recipe, Value
-from codecot.studies.runs import TaskResult
+from codecot.optimize.space import family, rising
+from codecot.recipe import AnyRecipe, Value
+from codecot.reporting.searches import Effect
+from codecot.studies.statistics import PairedTest
 
 Ending = Literal[
     "finished", "outrun", "too dear", "not worth more requests", "allowance spent", "unaskable", "not recorded"
@@ -43,36 +44,32 @@ class Candidate(Record):
 
 
 class TaskScore(Record):
-    """How one task went. Its cost and seconds are those of the replies when they were first made.
+    """How one task went. Its cost and seconds are those of the replies when they were first made."""
 
-    Attributes:
-        passed: The hidden tests' verdict, or a score from 0 to 1 that a user's own evaluator gave.
-        cost: In the search's unit.
-        drafts: How many were drawn.
-        accepted: Whether the visible tests accepted the answer, so that a ladder would climb no further.
-        by_ensemble: The chance of a pass with at most so many drafts, where `chances` could work that out.
-    """
-
-    passed: bool | float
-    cost: float
+    passed: bool | float  # the hidden tests' verdict, or a score from 0 to 1 that a user's own evaluator gave
+    cost: float  # in the search's unit
     seconds: float = 0.0
-    drafts: int = 1
-    accepted: bool = False
-    by_ensemble: dict[int, float] = Field(default_factory=dict)
+    drafts: int = 1  # how many were drawn
+    accepted: bool = False  # by the visible tests, so that a ladder would climb no further
+    by_ensemble: dict[int, float] = Field(default_factory=dict)  # what `chances` worked out, where it could
 
 
-class Evaluation(Record):
+class Trial(BaseModel, populate_by_name=True, serialize_by_alias=True):
     """A candidate's scores by task. A task that could not be asked has none: it is neither right nor wrong.
 
     The aliases are the names under which Optuna's study stores the fields.
     """
 
-    model_config = ConfigDict(populate_by_name=True)
-
     candidate: Candidate = Field(validation_alias="entrant", serialization_alias="entrant")
-    tasks: dict[str, TaskScore] = Field(default_factory=dict, validation_alias="marks", serialization_alias="marks")
-    unasked: dict[str, str] = Field(default_factory=dict)  # and why
-    replies: list[str] = Field(default_factory=list)  # the keys of those that the search first used here
+    tasks: dict[str, TaskScore] = Field(default={}, validation_alias="marks", serialization_alias="marks")
+    unasked: dict[str, str] = {}  # and why
+    replies: list[str] = []  # the keys of those that the search first used here
+    ending: Ending = "finished"  # any other came before the last task
+    still_racing: int = 0  # how many of the trials after it ran in the same race
+
+    @property
+    def finished(self) -> bool:
+        return self.ending == "finished"
 
     @property
     def passed(self) -> float:
@@ -92,39 +89,25 @@ class Evaluation(Record):
     def cost(self) -> float:
         return fmean(score.cost for score in self.tasks.values())
 
-    def plus(self, other: "Evaluation") -> "Evaluation":
-        return Evaluation(
-            candidate=self.candidate,
-            tasks=self.tasks | other.tasks,
-            unasked=self.unasked | other.unasked,
-            replies=self.replies + other.replies,
-        )
+    def add(self, more: "Trial") -> "Trial":
+        """Takes in the candidate's scores on further tasks, and returns this trial."""
+        self.tasks, self.unasked = self.tasks | more.tasks, self.unasked | more.unasked
+        self.replies = self.replies + more.replies
+        return self
 
-    def on(self, task_ids: Iterable[str]) -> "Evaluation":
+    def on(self, task_ids: Iterable[str]) -> "Trial":
         tasks = {task: self.tasks[task] for task in task_ids if task in self.tasks}
-        return Evaluation(candidate=self.candidate, tasks=tasks)
+        return self.model_copy(update={"tasks": tasks})
 
-    def gains_over(self, rival: "Evaluation") -> list[float]:
+    def gains_over(self, rival: "Trial") -> dict[str, float]:
         """Returns this score less the rival's, for each task that both have."""
-        return [own.passed - rival.tasks[task].passed for task, own in self.tasks.items() if task in rival.tasks]
+        return {task: own.passed - rival.tasks[task].passed for task, own in self.tasks.items() if task in rival.tasks}
+
+    def __str__(self) -> str:
+        return f"{self.passed:g}/{len(self.tasks)}" + f", dropped: {self.ending}" * (not self.finished)
 
 
-class Trial(Evaluation):
-    """A candidate's race on the train tasks. Any `ending` but "finished" came before the last task."""
-
-    ending: Ending
-    still_racing: int = 0  # how many of the trials after it ran in the same race
-
-    @property
-    def finished(self) -> bool:
-        return self.ending == "finished"
-
-
-AnyEvaluation = TypeVar("AnyEvaluation", bound=Evaluation)
-
-
-@dataclass(frozen=True)
-class Caps:
+class Caps(NamedTuple):
     """The most that the winner may cost a task on average, and the most seconds that 95% of its tasks may take."""
 
     cost: float | None = None
@@ -138,28 +121,24 @@ class Caps:
         slowest = numpy.quantile(seconds, 0.95, axis=-1, method="inverted_cdf") if self.seconds else 0
         return (bound <= (self.cost or numpy.inf)) & (slowest <= (self.seconds or numpy.inf))
 
-    def within(self, evaluations: Iterable[AnyEvaluation]) -> list[AnyEvaluation]:
-        def keeps_to_them(scores: Sequence[TaskScore]) -> bool:
-            return bool(self.hold([score.cost for score in scores], [score.seconds for score in scores]))
-
-        return [each for each in evaluations if keeps_to_them(list(each.tasks.values()))]
+    def allow(self, trial: Trial) -> bool:
+        scores = trial.tasks.values()
+        return bool(self.hold([score.cost for score in scores], [score.seconds for score in scores]))
 
 
 def finished(trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.finished]
 
 
-def ranked(evaluations: Sequence[AnyEvaluation]) -> list[AnyEvaluation]:
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """Sorts by most expected passes, and equals by cost. Only the tasks that all of them could be asked count."""
-    if not evaluations:
-        return []
-    shared = set.intersection(*(set(each.tasks) for each in evaluations))
+    shared = set.intersection(*(set(trial.tasks) for trial in trials)) if trials else set()
 
-    def rank(each: AnyEvaluation) -> tuple[float, float, int, tuple[int, ...]]:
-        fair = each.on(shared) if 0 < len(shared) < len(each.tasks) else each
-        return -fair.expected / len(fair.tasks), fair.cost, len(each.unasked), each.candidate.size
+    def rank(trial: Trial) -> tuple[float, float, int, tuple[int, ...]]:
+        fair = trial.on(shared) if 0 < len(shared) < len(trial.tasks) else trial
+        return -fair.expected / len(fair.tasks), fair.cost, len(trial.unasked), trial.candidate.size
 
-    return sorted(evaluations, key=rank)
+    return sorted(trials, key=rank)
 
 
 def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
@@ -171,59 +150,43 @@ def pareto_front(trials: Sequence[Trial]) -> list[Trial]:
     return front
 
 
-def chances(
-    recipe: Recipe, sizes: Sequence[int], result: TaskResult, score: Callable[[str], float]
-) -> dict[int, float]:
-    """Works out the chance of a pass with each of `sizes` as `ensemble`, up to the recipe's own, with no request.
-
-    All of a task's drafts but the greedy first could have come in another order, and a smaller ensemble would then
-    have seen another subset of them. Its chance of a pass is the mean over those orders, as for pass@k.
-
-    Drawing stops at the first draft that settles the task, so the last draft tends to be the best, and moving it
-    forward would flatter small ensembles. Only the orders count in which these same drafts would have been drawn,
-    which leaves the mean unbiased. The orders are the rotations, in which each draft takes each place once.
-
-    `score` grades a completion on the hidden tests. It has no say in which draft is chosen.
-    """
-    cases, drafts = result.solution.tests, result.solution.attempts
-    if recipe.steps or recipe.escalate or recipe.ladder or len(drafts) < 3:
-        return {}  # another order would ask anew
-
-    def chosen(order: Sequence[int]) -> int:
-        seen = [drafts[number] for number in order]
-        doubts = find_doubts(cases, seen, result.entry_point) if recipe.guard else []
-        return order[choose(cases, seen, {doubt.case for doubt in doubts}).index]
-
-    def stops_early(order: Sequence[int]) -> bool:
-        return any(is_decisive(cases, [drafts[number] for number in order[:end]]) for end in range(1, len(order)))
-
-    as_drawn = range(len(drafts))
-    if stops_early(as_drawn) or chosen(as_drawn) != result.solution.chosen:
-        return {}  # a workflow that chooses in a way of its own
-    rotations = ([0, *as_drawn[start:], *as_drawn[1:start]] for start in as_drawn[1:])
-    orders = [order for order in rotations if not stops_early(order)]
-    return {
-        size: round(fmean(score(drafts[chosen(order[:size])].completion) for order in orders), 6)
-        for size in sizes
-        if size <= recipe.ensemble
-    }
-
-
-def pooled(evaluations: Sequence[AnyEvaluation]) -> list[AnyEvaluation]:
+def pooled(trials: Sequence[Trial]) -> list[Trial]:
     """Returns copies in which recipes that differ only in `ensemble` share each task's `chances` of the most drafts."""
-    kinds = [frozenset((each.candidate.knobs | {"ensemble": None}).items()) for each in evaluations]
-    largest: dict[tuple[Hashable, str], dict[int, float]] = {}
-    for kind, each in zip(kinds, evaluations, strict=True):
-        for task, score in each.tasks.items():
-            if len(score.by_ensemble) > len(largest.get((kind, task), {})):
-                largest[kind, task] = score.by_ensemble
+    copies = [trial.on(trial.tasks) for trial in trials]
+    alike: defaultdict[tuple[str, Hashable], list[Trial]] = defaultdict(list)
+    for trial in copies:
+        kind = frozenset((trial.candidate.knobs | {"ensemble": None}).items())
+        for task in trial.tasks:
+            alike[task, kind].append(trial)
+    for (task, _), group in alike.items():
+        largest = max((trial.tasks[task].by_ensemble for trial in group), key=len)
+        for trial in group if largest else ():
+            trial.tasks[task] = trial.tasks[task].model_copy(update={"by_ensemble": largest})
+    return copies
 
-    def with_pools(kind: Hashable, each: AnyEvaluation) -> AnyEvaluation:
-        better = {
-            task: score.model_copy(update={"by_ensemble": largest[kind, task]})
-            for task, score in each.tasks.items()
-            if (kind, task) in largest
-        }
-        return each.model_copy(update={"tasks": each.tasks | better})
 
-    return list(map(with_pools, kinds, evaluations))
+def knob_effects(trials: Sequence[Trial]) -> list[Effect]:
+    """Finds each knob's clearest contrast between two of its values, and puts the clearest knob first.
+
+    A race gives poor recipes few tasks and a sampler seldom returns to them, so scores averaged over trials would
+    mislead. Only pairs of trials that differ in one knob count, on the tasks that both ran.
+    """
+    contrasts: defaultdict[tuple[str, Value, Value], list[dict[str, float]]] = defaultdict(list)
+    for pair in itertools.combinations(trials, 2):
+        one, other = (trial.candidate.knobs for trial in pair)
+        knob, *others = (knob for knob in one if one[knob] != other[knob])
+        before, after = pair if rising(one[knob]) < rising(other[knob]) else pair[::-1]
+        if not others and knob != "ladder" and (gains := after.gains_over(before)):
+            contrasts[knob, before.candidate.knobs[knob], after.candidate.knobs[knob]].append(gains)
+    effects = []
+    for (knob, low, high), pairs in contrasts.items():
+        # Pairs share replies, so the task is the unit.
+        tasks = dict.fromkeys(task for gains in pairs for task in sorted(gains))
+        test = PairedTest(fmean(gains[task] for gains in pairs if task in gains) for task in tasks)
+        counts = {"pairs": len(pairs), "tasks": len(tasks)}
+        effect = Effect(knob=knob, before=low, after=high, difference=test.difference, interval=test.interval, **counts)
+        effects.append(effect)
+    clearest: dict[str, Effect] = {}
+    for effect in sorted(effects, key=lambda effect: (effect.certain_part, abs(effect.difference)), reverse=True):
+        clearest.setdefault(effect.knob, effect)
+    return list(clearest.values())

@@ -1,26 +1,27 @@
 """The result of a search, as `search.json` stores it and as the terminal and the HTML page word it."""
 
+import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from codecot.errors import InputError
 from codecot.exchange import Record
-from codecot.recipe import AnyRecipe, Recipe, Value, spell
+from codecot.recipe import AnyRecipe, Value, spell
 from codecot.reporting.tables import Table, as_text
-from codecot.storage.files import read_manifest
+from codecot.storage.files import read_manifest, write_atomically
 from codecot.studies.comparison import compare
 from codecot.studies.runs import RUN_MANIFEST, Run, read_run
 from codecot.studies.statistics import Mean
 from codecot.studies.summary import RungResult, Summary, dollars, evidence_text, recipe_name, short_model_name
 from codecot.wording import counted
 
-SEARCH_MANIFEST = "search.json"
-BEST = "best.cog"
-FRONT = "front"
+VERSION = 3
+SEARCH_MANIFEST, BEST, FRONT = "search.json", "best.cog", "front"
 
 # The rivals that the winner meets on the test tasks, the hardest first. A role is also the name of its run's folder.
 RIVALS = {
@@ -40,24 +41,17 @@ class Count(Record):
 
 
 class Row(Record):
-    """A recipe that ran on the train tasks, and perhaps on the val tasks.
-
-    Attributes:
-        cost: For one of those tasks, in the search's unit.
-        expected: Its passes, less the luck of the order in which the drafts came.
-        file: Its `.cog` file, from the search's folder.
-        flags: Name the models and the workflow that the file needs.
-    """
+    """A recipe that ran on the train tasks, and perhaps on the val tasks."""
 
     recipe: AnyRecipe
     name: str = Field(default_factory=lambda fields: recipe_name(fields["recipe"]))
     model: str
     train: Count
     val: Count | None = None
-    cost: float
-    expected: float | None = None
-    file: str | None = None
-    flags: list[str] = Field(default_factory=lambda fields: ["--model", fields["model"]])
+    cost: float  # for one of those tasks, in the search's unit
+    expected: float | None = None  # its passes, less the luck of the order in which the drafts came
+    file: str | None = None  # its `.cog` file, from the search's folder
+    flags: list[str] = Field(default_factory=lambda fields: ["--model", fields["model"]])  # that the file needs
 
     @field_validator("file")
     @classmethod
@@ -66,9 +60,9 @@ class Row(Record):
         name = path and PurePosixPath(path).name
         return name if name in (None, BEST) else f"{FRONT}/{name}"
 
-    @property
-    def words(self) -> str:
-        return _in_words(self.recipe, self.model)
+    @property  # FORWARD
+    def words(self) -> str:  # FORWARD
+        return f"{short_model_name(self.model)}, " * (not self.recipe.ladder) + self.recipe.in_words()  # FORWARD
 
 
 class Effect(Record):
@@ -132,10 +126,6 @@ class Rival(Record):
     noise: str  # those two in words
 
     @property
-    def words(self) -> str:
-        return _in_words(self.recipe, self.model)
-
-    @property
     def title(self) -> str:
         return RIVALS.get(self.role, self.role)
 
@@ -148,95 +138,81 @@ class Rival(Record):
         return self.difference > 0 and not self.within_noise
 
 
-class SearchResult(Record):
-    """What both optimizers find. The fields are those of `codecot optimize --json`: add one, but rename none.
-
-    Attributes:
-        best: The winner's recipe.
-        finalists: Those within the caps that ran on val too, the winner first.
-        front: The Pareto front on train, the cheapest first.
-        trials: All that ran on every train task.
-        cheaper: A finalist at half the winner's cost or less, and within noise of it on train and val.
-        test: The winner against `standard`, as `codecot compare --json` gives it.
-        test_runs: The folder of the winner's run ("best") and of each rival's. One recipe may have several roles.
-    """
+class SearchResult(BaseModel):
+    """What both optimizers find. The fields are those of `codecot optimize --json`: add one, but rename none."""
 
     optimizer: str = "codecot optimize"
     dataset: str = ""
-    best: AnyRecipe
+    best: AnyRecipe  # the winner's
     model: str
     models: list[str]
     workflow: str | None = None
     recipes_evaluated: int
-    recipes_in_space: int
+    recipes_in_space: int = 0
     ladders_compared: int = 0
-    endings: dict[str, int]
-    requests: int
-    allowance: int
+    endings: dict[str, int] = {}
+    requests: int = 0
+    allowance: int = 0
     cost_unit: str
     max_cost: float | None = None
     max_seconds: float | None = None
-    finalists: list[Row] = Field(min_length=1)
-    front: list[Row] = Field(min_length=1)
-    trials: list[Row] = Field(default_factory=list)
-    cheaper: Row | None = None
-    knobs: list[Effect] = Field(default_factory=list)
-    unmeasured_knobs: list[str] = Field(default_factory=list)
-    winners_tested: int
-    unasked: dict[str, str] = Field(default_factory=dict)
+    finalists: list[Row] = Field(min_length=1)  # those within the caps that ran on val too, the winner first
+    front: list[Row] = Field(min_length=1)  # the Pareto front on train, the cheapest first
+    trials: list[Row] = []  # all that ran on every train task
+    cheaper: Row | None = None  # the strongest finalist within noise of the winner at under half its cost
+    knobs: list[Effect] = []
+    unmeasured_knobs: list[str] = []
+    winners_tested: int = 0
+    unasked: dict[str, str] = {}
     study: str = ""
 
-    test_runs: dict[str, str] = Field(default_factory=dict)
+    test_runs: dict[str, str] = {}  # the folders of the winner ("best") and each rival; several roles may share one
     tested: Tested | None = None
     cap_held: bool | None = None
     seconds_held: bool | None = None
-    rivals: list[Rival] = Field(default_factory=list)
-    rungs: list[RungResult] = Field(default_factory=list)
-    evidence: dict[str, float] = Field(default_factory=dict)
+    rivals: list[Rival] = []
+    rungs: list[RungResult] = []
+    evidence: dict[str, float] = {}
     used_examples: bool = False
-    test: dict[str, Any] | None = None
+    test: dict[str, Any] | None = None  # the winner against `standard`, as `codecot compare --json` gives it
     strategy: dict[str, Any] | None = None
 
     @property
     def winner(self) -> Row:
-        return self.finalists[0].model_copy(update={"file": self.finalists[0].file or BEST})
+        return self.finalists[0]
 
-    def with_tests(self, places: Mapping[str, str], runs: Mapping[str, Run]) -> "SearchResult":
-        """Returns a copy with the figures of the test runs. Both their folders and the runs are by role."""
-        summaries = {role: Summary(run) for role, run in runs.items() if run.results}
-        if not (best := summaries.get("best")):
-            return self
-        tested = Tested.of(best, self.cost_unit)
-        against = {role: each for role, own in summaries.items() if (each := compare(own.scores, best.scores))}
-        rivals: dict[str, Rival] = {}
-        for role in (role for role in RIVALS if role in against and places[role] not in (places["best"], *rivals)):
-            change, recipe, model = against[role], runs[role].settings.recipe, runs[role].settings.model.name
-            rivals[places[role]] = Rival(
-                role=role,
-                recipe=recipe,
-                model=model,
-                file=next((row.file for row in self.trials if (row.recipe, row.model) == (recipe, model)), None),
-                tested=Tested.of(summaries[role], self.cost_unit),
-                fixed=len(change.fixed),
-                broken=len(change.broken),
-                noise=change.noise(),
-                **{name: getattr(change, name) for name in ("difference", "interval", "p", "within_noise")},
-            )
-        as_json = {role: change.as_json() for role, change in against.items() if role in ("standard", "strategy")}
-        figures = {
-            "test_runs": dict(places),
-            "tested": tested,
-            "cap_held": self.max_cost and tested.cost <= self.max_cost,
-            "seconds_held": self.max_seconds and tested.p95_seconds <= self.max_seconds,
-            "rivals": list(rivals.values()),
-            "rungs": best.rungs,
-            "evidence": best.evidence,
-            "used_examples": best.used_examples,
-            "test": as_json.get("standard"),
-            "strategy": self.strategy and self.strategy | {"test": as_json.get("strategy")},
-            "unasked": self.unasked | {task.task_id: task.why for run in runs.values() for task in run.unanswered},
-        }
-        return self.model_copy(update=figures)
+    def add_tests(self, places: dict[str, str], runs: Mapping[str, Run]) -> None:
+        """Takes in the figures of the test runs. `places` gives each role's folder, and `runs` each folder's run."""
+        summaries = {place: Summary(run) for place, run in runs.items() if run.results}
+        if not (best := summaries.get(places.get("best", ""))):
+            return
+        self.test_runs, self.tested = places, Tested.of(best, self.cost_unit)
+        self.cap_held = self.tested.cost <= self.max_cost if self.max_cost else None
+        self.seconds_held = self.tested.p95_seconds <= self.max_seconds if self.max_seconds else None
+        self.rungs, self.evidence, self.used_examples = best.rungs, best.evidence, best.used_examples
+        self.unasked |= {task.task_id: task.why for run in runs.values() for task in run.unanswered}
+        files = {(row.recipe, row.model): row.file for row in self.trials}
+        for role in RIVALS:
+            if not (own := summaries.get(places.get(role, ""))) or not (change := compare(own.scores, best.scores)):
+                continue
+            if role == "standard":
+                self.test = change.as_json()
+            elif role == "strategy" and self.strategy:
+                self.strategy["test"] = change.as_json()
+            if own is not best and not self._rival_as(role):
+                recipe, model = own.settings.recipe, own.settings.model.name
+                rival = Rival(
+                    role=role,
+                    recipe=recipe,
+                    model=model,
+                    file=files.get((recipe, model)),
+                    tested=Tested.of(own, self.cost_unit),
+                    fixed=len(change.fixed),
+                    broken=len(change.broken),
+                    noise=change.noise(),
+                    **{name: getattr(change, name) for name in ("difference", "interval", "p", "within_noise")},
+                )
+                self.rivals.append(rival)
 
     def as_json(self, folder: Path) -> dict[str, Any]:
         """Gives each file's path from where the command ran, and leaves out what a row does not have."""
@@ -247,9 +223,9 @@ class SearchResult(Record):
                 del row[name]
         return facts
 
-    def command(self, file: Path, row: Row | None = None) -> list[str]:
-        """Returns the command that serves a row's file, by default the winner's."""
-        return ["codecot", "serve", "--cog", str(file), *(row or self.winner).flags]
+    def command(self, file: Path) -> list[str]:
+        """Returns the command that serves the winner from this file."""
+        return ["codecot", "serve", "--cog", str(file), *self.winner.flags]
 
     def in_words(self, folder: Path) -> str:
         """Words it all for the terminal, with what to deploy last."""
@@ -259,52 +235,60 @@ class SearchResult(Record):
             f"Tried {self.recipes_evaluated} of {self.recipes_in_space:,} distinct recipes ({endings}).",
             f"They used {self.requests:,} requests, stored or fresh, of an allowance of {self.allowance:,}.",
         ]
-        tables = self.front_table(), self.finalist_table(), self.knob_table(), self.rung_table(), self.rival_table()
+        tables = [[f"{t.title}:", as_text(t).rstrip(), *t.notes] for t in self.tables().values() if t.rows]
+        plain = self._rival_as("standard")
+        advice = "The winner, not shown to beat a plain prompt" if plain and not plain.is_beaten else "Deploy"
         answer = [
             *self.verdict(folder),
-            f"Deploy: {self.winner.words}.",
+            f"{advice}: {self.words(self.winner)}.",
             f"Its file is {folder / BEST}. `run`, `solve` and `fix` take the same flags as this:",
             f"  {shlex.join(self.command(folder / BEST))}",
         ]
-        parts = [
-            overview,
-            *([f"{table.title}:", as_text(table).rstrip(), *table.notes] for table in tables if table.rows),
-            self.caveats(),
-            answer,
-        ]
-        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+        return "\n\n".join("\n".join(lines) for lines in [overview, *tables, self.caveats(), answer] if lines)
+
+    def words(self, row: Row | Rival, *, with_model: bool = True) -> str:
+        """Describes a recipe. The model writes no tests for a task that has the user's."""
+        words = row.recipe.in_words()
+        if "user tests" in self.evidence:
+            others = r" or \g<0>" * ("generated tests" in self.evidence)
+            words = re.sub("the model's tests|tests written with the draft", f"your tests{others}", words)
+        return f"{short_model_name(row.model)}, {words}" if with_model and not row.recipe.ladder else words
 
     def verdict(self, folder: Path = Path()) -> list[str]:
         """Says how the winner did on the test tasks. Any rival that it is not ahead of comes first."""
-        if not (tested := self.tested):
-            untested = "No test task was scored, so nothing shows that the winner is ahead. Its scores flatter it."
-            return [untested, *self._cheaper(folder)]
-        roles = [role for role in RIVALS if self.test_runs.get(role) == self.test_runs["best"]]
-        lines = []
+        untested = "No test task was scored, so nothing shows that the winner is ahead. Its scores flatter it."
+        lines = list(self._on_test(self.tested, folder)) if self.tested else [untested]
+        if (row := self.cheaper) and row.file:
+            share = f"{row.cost / self.winner.cost:.0%} of its cost: {self.words(row)}"
+            lines.append(f"On train and val, {folder / row.file} is within noise of the winner for {share}.")
+        return lines
+
+    def _on_test(self, own: Tested, folder: Path) -> Iterator[str]:
+        roles = {role for role, place in self.test_runs.items() if place == self.test_runs["best"]}
         if "standard" in roles:
-            lines.append("Nothing was ahead of a plain prompt: the winner is standard itself.")
-        elif {"single", "any-single"} & {*roles}:
-            lines.append("Nothing was ahead of one model retrying: the winner is just that.")
-        lines += [self._against(rival, tested, folder) for rival in sorted(self.rivals, key=lambda r: r.is_beaten)]
-        low, high = (self._amount(bound).removesuffix(" tokens") for bound in tested.cost_interval)
-        lines += [
-            f"It passed {tested.passed} of {counted(tested.tasks, 'test task')}, which had no part in the choice: "
-            f"{Mean(tested.passed / tested.tasks, *tested.interval)}.",
-            f"There it cost {self._amount(tested.cost)} {self._per} (95% interval {low} to {high})."
-            + _held(tested.cost, self.max_cost, self._amount(self.max_cost or 0)),
-            f"A task's requests took {tested.median_seconds:,.1f} s at the median, "
-            f"and {tested.p95_seconds:,.1f} s at the 95th percentile."
-            + _held(tested.p95_seconds, self.max_seconds, f"{self.max_seconds or 0:g} s"),
-        ]
-        return [*lines, *self._cheaper(folder)]
+            yield "Nothing was ahead of a plain prompt: the winner is standard itself."
+        elif roles & {"single", "any-single"}:
+            yield "Nothing was ahead of one model retrying: the winner is just that."
+        for rival in sorted(self.rivals, key=lambda rival: rival.is_beaten):
+            standing = "ahead of" if rival.is_beaten else "not ahead of" if rival.within_noise else "behind"
+            cost = f", for {own.cost / rival.tested.cost:.2f} times the cost" if rival.tested.cost else ""
+            over = ", and is over the cap" * bool(self.max_cost and rival.tested.cost > self.max_cost)
+            file = f" That rival is {folder / rival.file}{over}." if rival.file and not rival.is_beaten else ""
+            yield f"The winner is {standing} {rival.title}: {rival.outcome}{cost}.{file}"
+        score = Mean(own.passed / own.tasks, *own.interval)
+        yield f"It passed {own.passed} of {counted(own.tasks, 'test task')}, which had no part in the choice: {score}."
+        low, high = (self._amount(bound).removesuffix(" tokens") for bound in own.cost_interval)
+        held = _held(own.cost, self.max_cost, self._amount(self.max_cost)) if self.max_cost else ""
+        yield f"There it cost {self._amount(own.cost)} {self._per} (95% interval {low} to {high}).{held}"
+        held = _held(own.p95_seconds, self.max_seconds, f"{self.max_seconds:g} s") if self.max_seconds else ""
+        seconds = f"{own.median_seconds:,.1f} s at the median, and {own.p95_seconds:,.1f} s at the 95th percentile"
+        yield f"A task's requests took {seconds}.{held}"
 
     def caveats(self) -> list[str]:
         """Says what a reader must know before quoting the result."""
         notes = []
         if self.used_examples:
-            notes.append(
-                "The winner executed the tasks' examples. They overlap the hidden tests, so say so with its score."
-            )
+            notes.append("The winner executed the tasks' examples, which overlap the hidden tests. Report that too.")
         if share := self.evidence.get("user tests"):
             notes.append(f"Your tests decided {share:.0%} of its answers. The model writes none where a task has some.")
         if self.winners_tested > 1:
@@ -315,55 +299,62 @@ class SearchResult(Record):
         if missing := self.endings.get("not recorded"):
             notes.append(f"The replay lacks replies for {counted(missing, 'recipe')}. A live search might choose one.")
         for task, why in list(self.unasked.items())[:1]:
-            notes.append(
-                f"Tasks that some recipe could not ask, left out of its scores: {len(self.unasked)}. {task}: {why}"
-            )
+            notes.append(f"Tasks left out of a score, as they could not be asked: {len(self.unasked)}. {task}: {why}")
         return notes
 
-    def front_table(self) -> Table:
-        return self._table("The Pareto front on train, cheapest first", self.front)
-
-    def finalist_table(self) -> Table:
-        return self._table("The finalists on train and val, the winner first", [self.winner, *self.finalists[1:]])
-
-    def rival_table(self) -> Table:
-        def row(role: str, side: Row | Rival, tested: Tested, gain: str = "") -> dict[str, str]:
-            return {
-                "Role": role[0].upper() + role[1:],
-                "Recipe": self._in_brief(side.recipe, side.model),
-                "Passed": f"{tested.passed}/{tested.tasks}",
-                f"Cost {self._per}": self._amount(tested.cost),
-                "The winner's gain": gain,
+    def tables(self) -> dict[str, Table]:
+        """Returns the tables by name. Some may have no row."""
+        knobs = [
+            {
+                "Knob": f"{effect.knob} {spell(effect.before)} to {spell(effect.after)}",
+                "Change": _points(effect) + ", within noise" * (effect.certain_part <= 0),
             }
-
-        rows = [row("the winner", self.winner, self.tested)] if self.tested and self.rivals else []
-        rows += [row(each.title, each, each.tested, _points(each.difference, each.interval)) for each in self.rivals]
-        return Table.of("The winner and its rivals on the test tasks", rows, names=2)
-
-    def rung_table(self) -> Table:
-        rows = [
+            for effect in self.knobs
+        ]
+        unmeasured = [f"Not measured, for want of such a pair: {', '.join(self.unmeasured_knobs)}."]
+        by_knob = "Which knobs mattered on train, by pairs of recipes that differ in one (a hint, not a test)"
+        rungs = [
             {"Rung": short_model_name(rung.model), "Most drafts": str(rung.drafts)}
             | {name.capitalize(): str(getattr(rung, name)) for name in ("asked", "answered", "passed")}
             for rung in self.rungs
         ]
-        return Table.of("The winner's rungs on the test tasks", rows, [f"Decided by: {evidence_text(self.evidence)}."])
-
-    def knob_table(self) -> Table:
-        rows = [
+        decided = [f"Decided by: {evidence_text(self.evidence)}."]
+        sides: list[tuple[str, Row | Rival, Tested, str]] = [(r.title, r, r.tested, _points(r)) for r in self.rivals]
+        sides = [("the winner", self.winner, self.tested, ""), *sides] if self.tested and sides else []
+        rivals = [
             {
-                "Knob": f"{effect.knob} {spell(effect.before)} to {spell(effect.after)}",
-                "Change": _points(effect.difference, effect.interval) + ", within noise" * (effect.certain_part <= 0),
+                "Role": role.capitalize(),
+                "Recipe": self._in_brief(side),
+                "Passed": f"{tested.passed}/{tested.tasks}",
+                f"Cost {self._per}": self._amount(tested.cost),
+                "The winner's gain": gain,
             }
-            for effect in self.knobs
+            for role, side, tested, gain in sides
         ]
-        notes = [f"Not measured, for want of such a pair: {', '.join(self.unmeasured_knobs)}."]
-        title = "Which knobs mattered on train, by pairs of recipes that differ in one (a hint, not a test)"
-        return Table.of(title, rows, notes * bool(self.unmeasured_knobs))
+        return {
+            "front": self._table("The Pareto front on train, cheapest first", self.front),
+            "finalists": self._table("The finalists on train and val, the winner first", self.finalists),
+            "knobs": Table.of(by_knob, knobs, unmeasured if self.unmeasured_knobs else []),
+            "rungs": Table.of("The winner's rungs on the test tasks", rungs, decided),
+            "rivals": Table.of("The winner and its rivals on the test tasks", rivals, names=2),
+        }
+
+    def rival_table(self) -> Table:  # FORWARD
+        return self.tables()["rivals"]  # FORWARD
+
+    def front_table(self) -> Table:  # FORWARD
+        return self.tables()["front"]  # FORWARD
+
+    def finalist_table(self) -> Table:  # FORWARD
+        return self.tables()["finalists"]  # FORWARD
+
+    def knob_table(self) -> Table:  # FORWARD
+        return self.tables()["knobs"]  # FORWARD
 
     def _table(self, title: str, rows: Sequence[Row]) -> Table:
         cells = [
             {
-                "Recipe": self._in_brief(row.recipe, row.model),
+                "Recipe": self._in_brief(row),
                 "Train": str(row.train),
                 "Val": str(row.val or ""),
                 f"Cost {self._per}": self._amount(row.cost),
@@ -373,28 +364,17 @@ class SearchResult(Record):
         ]
         return Table.of(title, cells, [f"Costs are those on the train{' and val' * bool(rows[0].val)} tasks."])
 
-    def _in_brief(self, recipe: Recipe, model: str) -> str:
+    def _in_brief(self, row: Row | Rival) -> str:
         """Words a recipe for a table. A ladder that differs from the winner only in its rungs shows just those."""
-        if not recipe.ladder:
-            return _in_words(recipe, model) if len(self.models) > 1 or self.best.ladder else recipe.in_words()
-        checks = {} if recipe.runs_tests else {"examples": self.best.examples, "tests": self.best.tests}
-        if recipe.with_knobs({"ladder": self.best.ladder, **checks}) != self.best:
-            return recipe.in_words()
-        return " + ".join(f"{short_model_name(rung.model)}:{rung.drafts}" for rung in recipe.rungs)
+        recipe, best = row.recipe, self.best
+        checks = {} if recipe.runs_tests else {"examples": best.examples, "tests": best.tests}
+        if recipe.ladder and recipe.with_knobs({"ladder": best.ladder, **checks}) == best:
+            return " + ".join(f"{short_model_name(rung.model)}:{rung.drafts}" for rung in recipe.rungs)
+        return self.words(row, with_model=len(self.models) > 1 or bool(best.ladder))
 
-    def _against(self, rival: Rival, own: Tested, folder: Path) -> str:
-        standing = "ahead of" if rival.is_beaten else "not ahead of" if rival.within_noise else "behind"
-        cost = f", for {own.cost / rival.tested.cost:.2f} times the cost" if rival.tested.cost else ""
-        over = ", and is over the cap" * bool(self.max_cost and rival.tested.cost > self.max_cost)
-        file = f" That rival is {folder / rival.file}{over}." if rival.file and not rival.is_beaten else ""
-        return f"The winner is {standing} {rival.title}: {rival.outcome}{cost}.{file}"
-
-    def _cheaper(self, folder: Path) -> Iterator[str]:
-        if (row := self.cheaper) and row.file:
-            yield (
-                f"On train and val, {folder / row.file} is within noise of the winner for "
-                f"{row.cost / self.winner.cost:.0%} of its cost: {row.words}."
-            )
+    def _rival_as(self, role: str) -> Rival | None:
+        """Finds the rival that has this role, perhaps beside a harder one."""
+        return next((rival for rival in self.rivals if self.test_runs[rival.role] == self.test_runs.get(role)), None)
 
     @property
     def _per(self) -> str:
@@ -404,45 +384,41 @@ class SearchResult(Record):
         return f"${dollars(1000 * cost)}" if self.cost_unit == "dollars" else f"{cost:,.0f} tokens"
 
 
-class SearchManifest(Record):
+class SearchManifest(BaseModel):
     """A search that began in an earlier format goes on by that format's rules, and keeps its version."""
 
     format: str = "codecot-search"
-    version: int = 3
+    version: int = VERSION
     settings: dict[str, str]
     result: SearchResult | None = None
+
+    def write(self, folder: Path) -> None:
+        facts = dict(self) | {"result": self.result and self.result.as_json(folder)}
+        write_atomically(folder / SEARCH_MANIFEST, json.dumps(facts, indent=2) + "\n")
 
 
 def read_search(folder: Path) -> SearchResult:
     """Reads a finished search of any format."""
     if not (result := read_manifest(folder / SEARCH_MANIFEST, SearchManifest).result):
         raise InputError(f"The search in {folder} has no winner yet. Run the same command again to finish it.")
-    if result.tested or not result.test:
-        return result
-    # Formats 1 and 2 lack the rivals' figures, which the runs give. Format 1 did not name those either.
-    again = f"-{result.winners_tested}" * (result.winners_tested > 1)
-    places = result.test_runs or {"best": f"test/best{again}", "standard": "test/standard"}
-    runs = {
-        role: read_run(folder / place) for role, place in places.items() if (folder / place / RUN_MANIFEST).exists()
-    }
-    strong = runs["best"].settings.strong_model if "best" in runs else None
-    needed = {"--strong-model": strong and strong.name, "--workflow": result.workflow}
-    flags = [*result.winner.flags, *(word for flag, value in needed.items() if value for word in (flag, value))]
-    finalists = [result.winner.model_copy(update={"flags": flags}), *result.finalists[1:]]
-    return result.model_copy(update={"finalists": finalists}).with_tests(places, runs)
+    result.finalists[0] = result.winner.model_copy(update={"file": BEST})
+    if result.test and not result.tested:
+        # Formats 1 and 2 lack the rivals' figures, which the runs give. Format 1 did not name those either.
+        again = f"-{result.winners_tested}" * (result.winners_tested > 1)
+        places = result.test_runs or {"best": f"test/best{again}", "standard": "test/standard"}
+        runs = {each: read_run(folder / each) for each in places.values() if (folder / each / RUN_MANIFEST).exists()}
+        if places["best"] in runs and (strong := runs[places["best"]].settings.strong_model):
+            result.winner.flags.extend(["--strong-model", strong.name])
+        result.winner.flags.extend(["--workflow", result.workflow] if result.workflow else [])
+        result.add_tests(places, runs)
+    return result
 
 
-def _in_words(recipe: Recipe, model: str) -> str:
-    return recipe.in_words() if recipe.ladder else f"{short_model_name(model)}, {recipe.in_words()}"
+def _points(change: Effect | Rival) -> str:
+    low, high = change.interval
+    return f"{100 * change.difference:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def _points(difference: float, interval: tuple[float, float]) -> str:
-    return f"{100 * difference:+.1f} points ({100 * interval[0]:+.1f} to {100 * interval[1]:+.1f})"
-
-
-def _held(value: float, cap: float | None, cap_text: str) -> str:
-    if cap is None:
-        return ""
-    return f" The cap of {cap_text} " + (
-        "held." if value <= cap else f"did not hold: it is {value / cap - 1:.0%} over."
-    )
+def _held(value: float, cap: float, cap_text: str) -> str:
+    outcome = "held" if value <= cap else f"did not hold: it is {value / cap - 1:.0%} over"
+    return f" The cap of {cap_text} {outcome}."

@@ -21,8 +21,7 @@ from cognify.optimizer.plugin import OptimizerSchema
 from codecot.errors import InputError
 from codecot.models.connect import connect
 from codecot.models.model import Model
-from codecot.optimize.cogfile import Cog, fact_line, first_facts
-from codecot.optimize.load import warn_if_other_model
+from codecot.optimize.cogfile import Cog, fact_line, first_facts, warn_if_other_model
 from codecot.pipeline.environment import Environment
 from codecot.pipeline.program import CodeCoT, as_prediction
 from codecot.pipeline.workflow import ProgramSpec, Workflow, load_workflow
@@ -76,8 +75,7 @@ class Tunable(cognify.Model):
         if solver := _solver.get():
             return as_prediction(solver(prompt, entry_point))
         model, python = shared_model(), os.environ.get("CODECOT_PYTHON")
-        if self.tuned_on and not self.recipe.ladder:
-            warn_if_other_model(Cog(self.recipe, self.tuned_on), model.name)
+        warn_if_other_model(Cog(self.recipe, self.tuned_on), model.name)
         program = ProgramSpec(self.recipe, self.workflow).build(model)
         return program(prompt=prompt, entry_point=entry_point, python=python and interpreter_path(python))
 
@@ -97,7 +95,7 @@ class Option(OptionBase):
         return module
 
     def describe(self) -> str:
-        return fact_line(**self.facts)
+        return fact_line(self.facts)
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "facts": self.facts}
@@ -131,26 +129,21 @@ def workflow_in(script_path: str) -> Workflow:
 
     def compose(recipe: Recipe, model: Model) -> CodeCoT:
         program = own.compose(recipe, model)
-        program.__dict__["solve"] = functools.partial(_solve_through, schema.program, type(program).solve, program)
+        program.__dict__["solve"] = functools.partial(_solve_through, schema.program, program)
         return program
 
     return Workflow(compose, own.original, script_path, hashlib.sha256(source).hexdigest())
 
 
 def _solve_through(
-    function: Callable[..., dict[str, Any]],
-    solve: Callable[..., Solution],
-    program: CodeCoT,
-    given: Task | Environment,
-    sample: int = 0,
-    seed: int = 0,
+    function: Callable[..., Any], program: CodeCoT, given: Task | Environment, sample: int = 0, seed: int = 0
 ) -> Solution:
     """Calls a registered function, which may change the prompt before its Tunable and the completion after it."""
     task, solutions = given.task if isinstance(given, Environment) else given, []
 
     def solver(prompt: str, entry_point: str | None) -> Solution:
         asked = replace(task, prompt=prompt, entry_point=entry_point or task.entry_point)
-        solutions.append(solve(program, given if asked == task else asked, sample, seed))
+        solutions.append(type(program).solve(program, given if asked == task else asked, sample, seed))
         return solutions[-1]
 
     token = _solver.set(solver)

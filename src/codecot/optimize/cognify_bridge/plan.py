@@ -21,16 +21,15 @@ from cognify.optimizer.registry import get_registered_data_loader, get_registere
 
 from codecot.datasets import dataset_from_environment
 from codecot.errors import InputError
-from codecot.evaluation.dataset import Dataset
+from codecot.evaluation.dataset import SPLITS, Dataset
 from codecot.evaluation.problem import Problem
-from codecot.models.model import Model
 from codecot.models.request import MissingReply
 from codecot.optimize.cogfile import Cog
 from codecot.optimize.cognify_bridge.cogs import cogs_of, shared_model
 from codecot.optimize.cognify_bridge.folder import LAYER, LogFolder, Note
-from codecot.optimize.folder import OtherSettings
-from codecot.optimize.settings import SPLITS, SearchSettings, sampling_of
+from codecot.optimize.settings import ANSWER_OPTIONS, SearchSettings
 from codecot.optimize.space import FULL_SPACE, Space, most_requests
+from codecot.optimize.trials import Caps
 from codecot.parsing.statements import find_entry_point
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import Workflow
@@ -43,6 +42,15 @@ log = logging.getLogger(__name__)
 _SECONDS_A_ROUND = 600
 _SAMPLED_TASKS = 3
 _TIMING_SEED = 600  # no recording has drafts of this seed, so their seconds are this machine's
+_RECORDED_WORKERS = 4  # they only run code
+_START_AGAIN = "Set that back, or start again with -f."
+
+# What the text of a variable must match, and that in words.
+_COUNT = "(?=0*[1-9])[0-9]{1,9}", "a whole number above zero"
+_AMOUNT = r"(?=[0.]*[1-9])[0-9]*\.?[0-9]+(e-?[0-9]+)?", "a number above zero, for one task"
+_TASKS = _COUNT[0] + r"(\s*,\s*[0-9]{1,9}){0,2}", "TRAIN[,VAL[,TEST]] with at least one train task, such as 10,5"
+_FORMS = {"SEARCH": ("(?i)small|full", "small or full"), "TASKS": _TASKS, "TRIALS": _COUNT, "WORKERS": _COUNT}
+_FORMS |= {"MAX_COST": _AMOUNT, "MAX_SECONDS": _AMOUNT}
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,11 @@ class Plan:
 
     def opening(self) -> list[Recipe]:
         return list(dict.fromkeys([*self.first, *self.space.first_recipes()]))
+
+    def with_tasks_asked(self) -> "Plan":
+        """Applies CODECOT_TASKS."""
+        counts: dict[str, Any] = dict(zip(SPLITS, map(int, re.findall("[0-9]+", _setting("TASKS"))), strict=False))
+        return replace(self, **counts)
 
 
 _FEW_RECIPES = FULL_SPACE.narrowed_by("shots=1 ensemble=1,5 steps=0,1 guard=off inline_tests=off temperature=default")
@@ -106,9 +119,7 @@ class Config(ControlParameter):
     def plan(self) -> Plan:
         """The small plan for a local model and the full one for any other, unless CODECOT_SEARCH chooses."""
         size = _setting("SEARCH").lower() or ("small" if shared_model().is_local else "full")
-        if size not in ("small", "full"):
-            raise InputError(f"CODECOT_SEARCH cannot be {size!r}. Give small or full.")
-        return with_tasks(self.full if size == "full" else SMALL)
+        return (self.full if size == "full" else SMALL).with_tasks_asked()
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -119,15 +130,23 @@ class Config(ControlParameter):
         return self.dataset.split(split, self.plan.tasks[split])
 
     def fit(self, workflow: Workflow, earlier: Note | None) -> None:
-        """Fits the plan to the model and the workflow, and to the search that is to go on."""
-        model = shared_model()
-        is_earlier_format = bool(earlier and self.folder.earlier_settings())
-        is_short = self.plan.is_small and model.is_local and not is_earlier_format
+        """Fits the plan to the model, the workflow, CODECOT_SPACE and CODECOT_TRIALS, and the search that goes on."""
+        model, text = shared_model(), _setting("SPACE")
+        is_short = self.plan.is_small and model.is_local and not (earlier and earlier.settings)
         self.uses_recording = is_short and self._start_from_recording(workflow)
         self.is_timed = is_short and not (self.uses_recording or model.is_replay or _setting("TASKS"))
-        self.plan = _with_recipes(with_tasks(RECORDED) if self.uses_recording else self.plan, workflow.original, model)
-        if is_earlier_format:
-            self._take_up_earlier_format(workflow)
+        plan = RECORDED.with_tasks_asked() if self.uses_recording else self.plan
+        plan = replace(plan, space=plan.space.for_workflow(workflow.original, can_escalate=model.strong is not None))
+        if text:
+            try:
+                plan = replace(plan, first=(), space=plan.space.narrowed_by(text))
+            except InputError as error:
+                raise InputError(f"CODECOT_SPACE: {error}") from None
+        elif plan.is_small and len(model.peers) == 1:
+            plan = replace(plan, trials=len(plan.opening()))
+        self.plan = replace(plan, trials=number("TRIALS") or plan.trials)
+        if earlier and earlier.settings:
+            self._take_up_earlier_format(workflow, earlier.settings)
         elif self.is_timed:
             self._take_tasks((earlier.tasks["test"] or 0) if earlier else self._tasks_in_a_round())
 
@@ -135,14 +154,24 @@ class Config(ControlParameter):
         """Gives the plan ten more minutes of tasks."""
         self._take_tasks((self.plan.test or 0) + self._tasks_in_a_round())
 
-    def settings(self, workflow: Workflow, examples: "Examples") -> SearchSettings:
-        examples.of("train")
-        model, plan = shared_model(), self.plan
-        if self.uses_recording and not number("TRIALS"):
-            model = model.offline()  # a recipe that the recording lacks, as on a newer Python, would take hours
-        more: dict[str, Any] = {"workflow": workflow, "first": plan.first, "optimizer": "cognify"}
-        more |= {"max_cost": _amount("MAX_COST"), "max_seconds": _amount("MAX_SECONDS"), "model_flags": _flags()}
-        return SearchSettings(model, examples.dataset, plan.space, plan.trials, examples.limits, **more)
+    def settings(self, workflow: Workflow) -> SearchSettings:
+        examples, caps = Examples(self, "train"), (_setting("MAX_COST"), _setting("MAX_SECONDS"))
+        return SearchSettings(
+            # A recipe that the recording lacks, as on a newer Python, would take hours.
+            shared_model().offline() if self.uses_recording and not number("TRIALS") else shared_model(),
+            examples.dataset,
+            examples.splits,
+            self.plan.space,
+            self.plan.trials,
+            caps=Caps(*(float(text) if text else None for text in caps)),
+            workflow=workflow,
+            model_options={name: _setting(name.upper()) for name in ANSWER_OPTIONS},
+            first=self.plan.first,
+            score=examples.score,
+            workers=number("WORKERS") or (_RECORDED_WORKERS if self.uses_recording else None),
+            optimizer="cognify",
+            start_again=_START_AGAIN,
+        )
 
     def _start_from_recording(self, workflow: Workflow) -> bool:
         """Adds any recorded replies of the model's weights to the store, and says whether they cover the search."""
@@ -152,7 +181,7 @@ class Config(ControlParameter):
         if len(model.peers) > 1 or _setting("SPACE") or not workflow.is_stock(RECORDED.first, model):
             return False
         try:  # other tasks or another sampling make other requests
-            for problem in Examples(self).of("train")[:_SAMPLED_TASKS]:
+            for problem in Examples(self, "train").needed[:_SAMPLED_TASKS]:
                 CodeCoT(RECORDED.first[-1], model.offline()).solve(problem.task)
         except MissingReply:
             return False
@@ -161,7 +190,8 @@ class Config(ControlParameter):
 
     def _tasks_in_a_round(self) -> int:
         """Times a few drafts, and returns how many train tasks, with as many test tasks, fit in about ten minutes."""
-        program, problems = CodeCoT(STRATEGIES["standard"], shared_model()), Examples(self).of("train")[:_SAMPLED_TASKS]
+        program = CodeCoT(STRATEGIES["standard"], shared_model())
+        problems = Examples(self, "train").needed[:_SAMPLED_TASKS]
         log.info("Timing the model on %d drafts.", len(problems))
         seconds = fmean(program.solve(each.task, 1, _TIMING_SEED).cost.seconds for each in problems)
         log.info("A draft takes %.1f s on this machine.", seconds)
@@ -172,10 +202,9 @@ class Config(ControlParameter):
     def _take_tasks(self, count: int) -> None:
         self.plan = replace(self.plan, train=count, val=max(0, count - len(self.dataset.split("train"))), test=count)
 
-    def _take_up_earlier_format(self, workflow: Workflow) -> None:
+    def _take_up_earlier_format(self, workflow: Workflow, before: dict[str, str]) -> None:
         """Makes a search of format 1 or 2 go on in its own space, from its own recipes, whose replies are stored."""
-        model, before, plan = shared_model(), self.folder.earlier_settings(), self.plan
-        tried = tuple(self.folder.recipes(workflow.original))
+        model, plan, tried = shared_model(), self.plan, tuple(self.folder.recipes(workflow.original))
         space = plan.space if _setting("SPACE") else replace(plan.space, values={}).narrowed_by(before["space"])
         train = plan.train if _setting("TASKS") else int(before["data set"].split()[0])
         self.plan = replace(plan, space=space, first=tried, trials=max(plan.trials, len(tried)), train=train)
@@ -187,33 +216,34 @@ class Config(ControlParameter):
         is_stock = workflow.is_stock(tried, model)
         now = {
             "model": model.source.identity,
-            "sampling": " ".join(f"{name}={value}" for name, value in sampling_of(model).items()),
+            "sampling": " ".join(f"{name}={value}" for name, value in model.sampling.model_dump().items()),
             "data set": f"{len(tasks)} train tasks with digest {digest}",
             "workflow": "the stock program" if is_stock else f"a file with digest {workflow.sha256[:12]}",
         }
         if changes := "; ".join(differences(before, {name: now.get(name, was) for name, was in before.items()})):
-            raise OtherSettings(self.folder.path, changes)
+            raise InputError(f"Cannot continue the search in {self.folder.path}: {changes}. {_START_AGAIN}")
 
 
 class Examples:
-    """The tasks of `config.py`'s data loader as a data set, and its evaluator as their score."""
+    """The tasks of `config.py`'s data loader as a data set, and its evaluator as their score.
 
-    def __init__(self, config: Config) -> None:
+    `needed` are those of the split that the caller names, which must have some.
+    """
+
+    def __init__(self, config: Config, needed: str) -> None:
         self._evaluator = EvalFn(get_registered_opt_score_fn())
         self._states: dict[str, dict[str, Any]] = {}
         loaded = zip(SPLITS, get_registered_data_loader()(), strict=True)
         found = {split: [self._problem(split, *example) for example in examples or ()] for split, examples in loaded}
-        self.dataset, self.limits = config.dataset, config.plan.tasks
+        self.dataset, self.splits = config.dataset, found
         if any(found[split] != config.problems(split) for split in SPLITS):
             problems = tuple(problem for split in SPLITS for problem in found[split])
             digest = hashlib.sha256(ascii([each.task.prompt for each in problems]).encode()).hexdigest()
-            splits = tuple(split for split in SPLITS for _ in found[split])
-            self.dataset, self.limits = Dataset("config.py's tasks", problems, digest, splits), {}
-
-    def of(self, split: str) -> list[Problem]:
-        if problems := self.dataset.split(split, self.limits.get(split)):
-            return problems
-        raise InputError(f"No {split} task of {self.dataset.name} is in use. Check CODECOT_DATASET and CODECOT_TASKS.")
+            self.dataset = Dataset("config.py's tasks", problems, digest, tuple(s for s in SPLITS for _ in found[s]))
+            self.splits = {split: self.dataset.split(split) for split in SPLITS}
+        self.needed = self.splits[needed]
+        if not self.needed:
+            raise InputError(f"{self.dataset.name} gives no {needed} task. Check CODECOT_DATASET and CODECOT_TASKS.")
 
     def score(self, problem: Problem, completion: str) -> float:
         outputs = {"completion": completion, "code": problem.task.prompt + completion}
@@ -230,53 +260,14 @@ class Examples:
         return problem
 
 
-def with_tasks(plan: Plan) -> Plan:
-    """Applies CODECOT_TASKS."""
-    counts = _counts("TASKS", 3, "TRAIN[,VAL[,TEST]] with at least one train task, such as 10,5")
-    tasks = plan.tasks | dict(zip(SPLITS, counts, strict=False))
-    return replace(plan, train=tasks["train"], val=tasks["val"], test=tasks["test"])
-
-
-def _with_recipes(plan: Plan, original: Recipe, model: Model) -> Plan:
-    """Adds a workflow's own knobs to the space, and applies CODECOT_SPACE and CODECOT_TRIALS."""
-    plan = replace(plan, space=plan.space.for_workflow(original, can_escalate=model.strong is not None))
-    if text := _setting("SPACE"):
-        try:
-            plan = replace(plan, first=(), space=plan.space.narrowed_by(text))
-        except InputError as error:
-            raise InputError(f"CODECOT_SPACE: {error}") from None
-    if any(plan.space.values_of("escalate")) and not model.strong:
-        raise InputError("escalate needs a second model. Set CODECOT_STRONG_MODEL, or leave escalate at 0.")
-    is_opening_alone = plan.is_small and not text and len(model.peers) == 1
-    return replace(plan, trials=number("TRIALS") or (len(plan.opening()) if is_opening_alone else plan.trials))
-
-
-def _flags() -> list[str]:
-    """Spells the variables that decide how the models answer, so that the winner's command works in any shell."""
-    given = {name: _setting(name) for name in ("BASE_URL", "TEMPERATURE", "MAX_TOKENS", "REASONING_EFFORT")}
-    if {"@", "?"} & set(given["BASE_URL"]):  # it may hold a password
-        given["BASE_URL"] = "URL"
-    return [word for name, text in given.items() if text for word in (f"--{name.lower().replace('_', '-')}", text)]
-
-
 def _setting(name: str) -> str:
-    return os.environ.get(f"CODECOT_{name}", "").strip()
+    """Reads a variable of ours, and refuses a text that does not have its form."""
+    text = os.environ.get(f"CODECOT_{name}", "").strip()
+    if text and name in _FORMS and not re.fullmatch(_FORMS[name][0], text):
+        raise InputError(f"CODECOT_{name} cannot be {text!r}. Give {_FORMS[name][1]}.")
+    return text
 
 
-def number(name: str) -> int | None:
-    return next(iter(_counts(name, 1, "a whole number above zero")), None)
-
-
-def _amount(name: str) -> float | None:
-    if (text := _setting(name)) and not (re.fullmatch(r"[0-9]*\.?[0-9]+(e-?[0-9]+)?", text) and float(text)):
-        raise InputError(f"CODECOT_{name} cannot be {text!r}. Give a number above zero, for one task.")
-    return float(text) if text else None
-
-
-def _counts(name: str, most: int, expected: str) -> list[int]:
-    if not (text := _setting(name)):
-        return []
-    parts = [part.strip() for part in text.split(",")]
-    if len(parts) > most or not all(re.fullmatch("[0-9]{1,9}", part) for part in parts) or int(parts[0]) == 0:
-        raise InputError(f"CODECOT_{name} cannot be {text!r}. Give {expected}.")
-    return [int(part) for part in parts]
+def number(name: str) -> int:
+    """Reads a count, which is 0 if it is not set."""
+    return int(_setting(name) or 0)
