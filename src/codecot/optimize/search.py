@@ -183,10 +183,11 @@ class _Search:
         files[winner.candidate] = BEST
 
         def row(trial: Trial) -> Row:
-            parts = {s: trial.on(each.task.task_id for each in settings.splits[s]) for s in ("train", "val")}
+            train, val = (trial.on(each.task.task_id for each in settings.splits[s]) for s in ("train", "val"))
             return Row(
                 **dict(trial.candidate),
-                **{split: Count(passed=own.passed, tasks=len(own.tasks)) for split, own in parts.items() if own.tasks},
+                train=Count(passed=train.passed, tasks=len(train.tasks)),
+                val=Count(passed=val.passed, tasks=len(val.tasks)) if val.tasks else None,
                 name=settings.name(trial.candidate.recipe),
                 cost=trial.cost,
                 expected=trial.expected,
