@@ -1,6 +1,5 @@
 """`codecot fix`: ranks the code that failing tests reach, and keeps each version that mends a test and breaks none."""
 
-import itertools
 import logging
 import math
 import re
@@ -8,7 +7,6 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from codecot.errors import InputError
 from codecot.modules.editor import reword_for_mending
@@ -19,27 +17,21 @@ from codecot.solution import Attempt, Case
 from codecot.usercode.checks import Rules
 from codecot.usercode.context import Excerpt, Project, code, whole
 from codecot.usercode.engine import EditEnvironment, Request
-from codecot.usercode.project import (
-    MOST_FILES,
-    Changes,
-    Texts,
-    UserModule,
-    first_outside_package,
-    is_test_file,
-    source_files,
-)
+from codecot.usercode.project import Changes, Texts
 from codecot.usercode.source import Target, changed_targets, is_called, source_of, targets_in, words_of
-from codecot.usercode.testing.runner import (
+from codecot.usercode.testing.runner import Reach, TestRunner
+from codecot.usercode.testing.suite import (
     WHOLE_RUN,
     Place,
     Results,
-    TestRunner,
     UserResult,
+    UserTest,
     advice_for,
+    not_passed,
+    passing,
     require_collected,
 )
-from codecot.usercode.testing.suite import UserTest, path_of
-from codecot.usercode.verdict import JudgedTest, Outcome, not_passed, status_of
+from codecot.usercode.verdict import Outcome, status_of
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
@@ -49,48 +41,6 @@ _MOST_FAILURES_SHOWN, _MOST_SUSPECTS_NAMED = 3, 5
 _MOST_FAILING, _MOST_PASSING = 40, 400  # tracing is slow, and a sample ranks nearly as well as all
 # Added to a function's score, which is at most 1.
 _FOR_RAISING, _FOR_TRACEBACK, _FOR_NAME = 0.15, 0.05, 0.1
-
-
-def read_sources(paths: Sequence[Path], tests: Sequence[str]) -> list[UserModule]:
-    """Read the named files, and the Python files in the named folders. A test is never among them."""
-    test_paths = [path_of(name).resolve() for name in tests]
-    modules: list[UserModule] = []
-    for path in paths:
-        modules += _read_folder(path, test_paths) if path.is_dir() else [UserModule.read(path)]
-        if not path.is_dir() and is_test_file(path):
-            raise InputError(f"{path} is a test, and codecot never edits one. Name it after --tests.")
-    if not modules:
-        raise InputError(f"There is no Python file in {', '.join(map(str, paths))}, tests aside.")
-    # The tests' helpers say what is expected. But a project may lie wholly in a folder with such a name.
-    helper_folders = {
-        folder
-        for folder in {folder for module in modules for folder in module.file.parents}
-        if folder.name in ("test", "tests") and not Path.cwd().is_relative_to(folder)
-        if any(test.is_relative_to(folder) or folder.is_relative_to(test) for test in test_paths)
-    }
-    modules = [module for module in modules if helper_folders.isdisjoint(module.file.parents)] or modules
-    return list({module.file: module for module in modules}.values())
-
-
-def _read_folder(path: Path, test_paths: Sequence[Path]) -> list[UserModule]:
-    folder, files = path.resolve(), list(itertools.islice(source_files(path), MOST_FILES + 1))
-    if len(files) > MOST_FILES:
-        raise InputError(f"{path} holds more than {MOST_FILES:,} Python files. Name the folders that may be at fault.")
-    # Where the tests are sought in the code's own folder, only their names tell them apart.
-    within = [test for test in test_paths if not folder.is_relative_to(test)]
-    modules = []
-    for file in files:
-        try:
-            module = UserModule.read(file, must_compile=False)  # one that does not parse has no suspects
-        except InputError as error:
-            log.warning("Left out: %s", error)
-            continue
-        # A script deep in the folder, such as docs/conf.py, must not put its own folder on the tests' import path.
-        is_script = "." not in module.name and file.stem != "__init__"
-        if is_script and folder in module.file.parent.parents and module.file.parent != folder / "src":
-            module = replace(module, import_roots=(first_outside_package(folder),))
-        modules += [] if any(map(module.file.is_relative_to, within)) else [module]
-    return modules
 
 
 class Fixer:
@@ -133,8 +83,7 @@ class Fixer:
         """Rank the code, the likeliest first, and set aside the failing tests that have nothing to do with it."""
         results = self._runner.results(self._texts)
         failing = _sample(self._failing(), _MOST_FAILING)
-        passing = _sample([test for test, result in results.items() if result.status == "passed"], _MOST_PASSING)
-        lines = self._runner.lines_reached(self._texts, [*failing, *passing])
+        lines = self._runner.lines_reached(self._texts, [*failing, *_sample(passing(results), _MOST_PASSING)])
         reached = {place for test in failing for place in lines[test]}
         files = {file for file, _ in reached | lines[None]}
         # A test may be inherited from a file of the code, and a fixture imported from one.
@@ -177,16 +126,14 @@ class Fixer:
         which = " or ".join(self._names) or "any function in the files to fix"
         advice = advice_for(message) if "ModuleNotFoundError" in message else "Name the code that they test."
         advice += " Empty functions are filled by `codecot solve`." * message.startswith("NotImplementedError")
-        raise InputError(f"The failing tests do not reach {which}. {advice}\n{JudgedTest.of_user(test, results[test])}")
+        raise InputError(f"The failing tests do not reach {which}. {advice}\n{not_passed({test: results[test]})[0]}")
 
     def _mend_some(self, suspects: list[Target]) -> bool:
         """Give the likeliest suspects a turn each, until a version mends a test and breaks none."""
         failing, results = self._failing(), self._runner.results(self._texts)
-        passing = [test for test, result in results.items() if result.status == "passed"]
         errors = [f"{test.shown}\n{results[test].message}" for test in failing]
-        rules = Rules(
-            "", self._names, [*failing, *passing], errors, {each.name for each in suspects}, self._suspect_lines
-        )
+        names = {suspect.name for suspect in suspects}
+        rules = Rules("", self._names, [*failing, *passing(results)], errors, names, self._suspect_lines)
         others, failures = list(suspects), _failures(failing, results, self._project.characters // 5)
         for first in suspects[:_MOST_TURNS_IN_VAIN] if failing else ():
             request = _request(self._project, self._texts, [first, *others], failures, rules)
@@ -204,15 +151,19 @@ class Fixer:
         return False
 
     def _outcome(self) -> Outcome:
-        at_first, judged = self._runner.at_first, []
-        failed_before = {test for test, result in at_first.items() if result.fails and test not in self._unrelated}
-        for test, result in self._runner.results(self._texts).items():
-            if test in self._unrelated and result.fails:
-                result = replace(result, excuse="unrelated", message=f"It reaches none of this code. {result.message}")
-            judged.append(JudgedTest.of_user(test, replace(result, excuse="") if test in failed_before else result))
-        passed = {test.user_test for test in judged if test.state == "passed"}
-        mended = failed_before - {test.user_test for test in judged if test.state != "passed"}
-        changed = list(dict.fromkeys((t.module, t.name) for t in changed_targets(self._project.modules, self._texts)))
+        failed_before = {test for test, result in self._runner.at_first.items() if result.fails} - self._unrelated
+        results = self._runner.results(self._texts)
+        for test, result in results.items():
+            if test in self._unrelated:
+                results[test] = result.set_aside(f"It reaches none of this code. {result.message}")
+            elif test in failed_before:
+                results[test] = replace(result, excuse="")
+        passed = set(passing(results))
+        mended = failed_before - (results.keys() - passed)
+        changes, status = Changes(self._project.modules, self._texts), status_of(results)
+        changed = dict.fromkeys(
+            (target.module, target.name) for target in changed_targets(changes.modules, self._texts)
+        )
         if failed_before:
             names = ", ".join(name for _, name in changed) or "imports or other lines outside any definition"
             lines = [f"Changed: {names if self._texts else 'nothing, since no version did better'}."]
@@ -220,18 +171,15 @@ class Fixer:
             lines += [f"Also passing: {counted(others, 'other test')}."] if (others := len(passed - mended)) else []
         else:
             lines = [f"Nothing to fix: {counted(len(passed), 'test')} passed, and none failed."]
-        status = status_of(judged)
         functions = [{"path": str(m.path), "name": name, "verdict": status, "error": None} for m, name in changed]
-        return Outcome(
-            Changes(self._project.modules, self._texts), judged, status, lines + not_passed(judged), functions
-        )
+        return Outcome(changes, list(results.items()), status, lines + not_passed(results), functions)
 
 
 class _FixEnvironment(EditEnvironment):
     """One turn. The first `failing` of the tests fail without it, and the others pass."""
 
     def __init__(self, request: Request, failing: int, runner: TestRunner) -> None:
-        super().__init__(request, request.rules.tests)
+        super().__init__(request)
         self._failing, self._runner = failing, runner
 
     def try_version(self, texts: Texts, cases: Sequence[str]) -> CasesRun:
@@ -248,12 +196,7 @@ class _FixEnvironment(EditEnvironment):
         return f"mends {mended:,} of {counted(self._failing, 'failing test')}, and breaks {broken or 'none'}"
 
 
-def _ranked(
-    function_at: dict[Place, Target],
-    lines: dict[UserTest | None, set[Place]],
-    failing: list[UserTest],
-    results: Results,
-) -> list[Target]:
+def _ranked(function_at: dict[Place, Target], lines: Reach, failing: list[UserTest], results: Results) -> list[Target]:
     """Rank the functions that failing tests run, each by its worst line.
 
     A line is suspect if most failing tests run it and few passing ones do: that is the Ochiai measure.

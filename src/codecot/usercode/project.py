@@ -2,14 +2,16 @@
 
 import contextlib
 import difflib
+import io
 import itertools
+import logging
 import os
 import re
 import sys
 import tempfile
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -18,16 +20,17 @@ from codecot.errors import CodeCoTError, InputError
 from codecot.parsing.syntax import syntax_error
 from codecot.storage.files import replacing, write_atomically
 
+log = logging.getLogger(__name__)
+
 Texts = Mapping[Path, str]  # a version of the project: the new text of each file that differs, by its real path
 
-MOST_FILES = 10_000
+_MOST_FILES = 10_000
 _LARGEST_NEIGHBOUR = 1 << 20  # bytes; a larger file was generated
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests\.py|conftest\.py")
 _NOT_SOURCE = ("test", "tests", "__pycache__", "site-packages")
 # There may be thousands of files, so their imports are found without parsing them.
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([^)]*\)|[^#;\r\n]*)", re.MULTILINE)
-_PATCH_LINE = re.compile(r"[^\n]*\n|[^\n]+")  # `patch` ends a line only at \n
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,9 @@ class UserModule:
     def text_in(self, texts: Texts) -> str:
         return texts.get(self.file, self.text)
 
+    def bytes_in(self, texts: Texts) -> bytes:
+        return self.encode(self.text_in(texts))
+
     def encode(self, text: str) -> bytes:
         return text.encode(self.encoding)
 
@@ -79,15 +85,9 @@ class Changes:
     modules: Sequence[UserModule]
     texts: Texts
 
-    def text(self, module: UserModule) -> str:
-        return module.text_in(self.texts)
-
-    def content(self, module: UserModule) -> bytes:
-        return module.encode(self.text(module))
-
     @property
     def changed(self) -> list[UserModule]:
-        return [module for module in self.modules if self.text(module) != module.text]
+        return [module for module in self.modules if module.text_in(self.texts) != module.text]
 
     def diff(self, module: UserModule) -> bytes:
         """Make a diff for `patch -p1`: in the current folder or, if some files lie outside it, in the one they share.
@@ -97,39 +97,92 @@ class Changes:
         paths = [Path(os.path.abspath(each.path)) for each in self.modules]  # noqa: PTH100 (links stay as typed)
         is_here = all(path.is_relative_to(Path.cwd()) for path in paths)
         folder = Path() if is_here else Path(os.path.commonpath([path.parent for path in paths]))
-        name = Path(os.path.relpath(module.path, folder)).as_posix()
-        name += "\t" if " " in name else ""
-        mark = "\ufeff" if module.encoding == "utf-8-sig" else ""
-        old, new = (_PATCH_LINE.findall(mark + text) for text in (module.text, self.text(module)))
-        lines = list(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}"))
-        hunks = "".join(
-            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines[2:]
-        )
-        return os.fsencode("".join(lines[:2])) + hunks.encode(module.encoding.removesuffix("-sig"))
+        name = os.fsencode(Path(os.path.relpath(module.path, folder)).as_posix())
+        name += b"\t" if b" " in name else b""
+        old, new = (io.BytesIO(module.bytes_in(texts)).readlines() for texts in ({}, self.texts))  # split as by `patch`
+        lines = difflib.diff_bytes(difflib.unified_diff, old, new, b"a/" + name, b"b/" + name)
+        return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
 
     def write(self) -> None:
         """Replace the files, unless one of them was edited since it was read."""
-        for module in self.changed:
-            if not _has_content(module, module.encode(module.text)):
-                raise CodeCoTError(
-                    f"{module.path} was changed meanwhile, so nothing is written. Run the command again."
-                )
+        if edited := [module.path for module in self.changed if not _holds(module, {})]:
+            raise CodeCoTError(f"{edited[0]} was changed meanwhile, so nothing is written. Run the command again.")
         try:
             with contextlib.ExitStack() as prepared:  # no file is swapped until all the new ones are on the disk
                 for module in self.changed:
                     stream = prepared.enter_context(replacing(module.path))
-                    stream.write(self.content(module))
+                    stream.write(module.bytes_in(self.texts))
                     stream.flush()
         except BaseException:
             for module in self.changed:
-                if _has_content(module, self.content(module)):
-                    write_atomically(module.path, module.encode(module.text))
+                if _holds(module, self.texts):
+                    write_atomically(module.path, module.bytes_in({}))
             raise
+        if self.changed:
+            log.info("Wrote %s.", ", ".join(str(module.path) for module in self.changed))
 
 
 def read_modules(paths: Sequence[Path]) -> list[UserModule]:
     """Read the files, each once however often it is named."""
     return list({module.file: module for module in map(UserModule.read, paths)}.values())
+
+
+def read_sources(paths: Sequence[Path], tests: Sequence[str]) -> list[UserModule]:
+    """Read the named files, and the Python files in the named folders. A test is never among them."""
+    test_paths = [path_of(name).resolve() for name in tests]
+    modules: list[UserModule] = []
+    for path in paths:
+        modules += _read_folder(path, test_paths) if path.is_dir() else [UserModule.read(path)]
+        if not path.is_dir() and _is_test_file(path):
+            raise InputError(f"{path} is a test, and codecot never edits one. Name it after --tests.")
+    if not modules:
+        raise InputError(f"There is no Python file in {', '.join(map(str, paths))}, tests aside.")
+    # The tests' helpers say what is expected. But a project may lie wholly in a folder with such a name.
+    helper_folders = {
+        folder
+        for folder in and_above(module.file for module in modules)
+        if folder.name in ("test", "tests") and not Path.cwd().is_relative_to(folder)
+        if any(test.is_relative_to(folder) or folder.is_relative_to(test) for test in test_paths)
+    }
+    modules = [module for module in modules if helper_folders.isdisjoint(module.file.parents)] or modules
+    return list({module.file: module for module in modules}.values())
+
+
+def _read_folder(path: Path, test_paths: Sequence[Path]) -> list[UserModule]:
+    folder, files = path.resolve(), list(itertools.islice(source_files(path), _MOST_FILES + 1))
+    if len(files) > _MOST_FILES:
+        raise InputError(f"{path} holds more than {_MOST_FILES:,} Python files. Name the folders that may be at fault.")
+    # Where the tests are sought in the code's own folder, only their names tell them apart.
+    within = [test for test in test_paths if not folder.is_relative_to(test)]
+    modules = []
+    for file in files:
+        try:
+            module = UserModule.read(file, must_compile=False)  # one that does not parse has no suspects
+        except InputError as error:
+            log.warning("Left out: %s", error)
+            continue
+        # A script deep in the folder, such as docs/conf.py, must not put its own folder on the tests' import path.
+        is_script = "." not in module.name and file.stem != "__init__"
+        if is_script and folder in module.file.parent.parents and module.file.parent != folder / "src":
+            module = replace(module, import_roots=(first_outside_package(folder),))
+        modules += [] if any(map(module.file.is_relative_to, within)) else [module]
+    return modules
+
+
+def path_of(name: str) -> Path:
+    """The file or folder of a path or a pytest node id."""
+    return Path(name.partition("::")[0]).expanduser()
+
+
+def node_of(name: str) -> str:
+    """What follows the file in a pytest node id."""
+    return "".join(name.partition("::")[1:])
+
+
+def and_above(paths: Iterable[Path]) -> set[Path]:
+    """Collect the paths and all the folders that they lie in."""
+    found = set(paths)
+    return found.union(*([folder, *folder.parents] for folder in {path.parent for path in found}))
 
 
 def import_roots(modules: Sequence[UserModule]) -> list[Path]:
@@ -152,7 +205,7 @@ def is_environment(path: Path) -> bool:
     return path.name == "node_modules" or any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
 
 
-def is_test_file(path: Path) -> bool:
+def _is_test_file(path: Path) -> bool:
     return bool(_TEST_FILE.fullmatch(path.name))
 
 
@@ -173,7 +226,7 @@ def source_files(folder: Path) -> Iterator[Path]:
         skipped += [name for name in ("build", "dist") if not Path(parent, name, "__init__.py").exists()]
         folders[:] = sorted(name for name in folders if name not in skipped and not is_environment(Path(parent, name)))
         paths = (Path(parent, name) for name in sorted(files) if name.endswith(".py") and not name.startswith("."))
-        yield from (path for path in paths if not is_test_file(path))
+        yield from (path for path in paths if not _is_test_file(path))
 
 
 def neighbours(modules: Sequence[UserModule]) -> Iterator[UserModule]:
@@ -184,8 +237,8 @@ def neighbours(modules: Sequence[UserModule]) -> Iterator[UserModule]:
     for root in import_roots(modules):
         packages = [root / name for name in sorted(related) if os.path.isdir(root / name)]  # noqa: PTH112 (never raises)
         paths = itertools.chain(*map(source_files, packages), sorted(root.glob("*.py")))
-        for path in itertools.islice(paths, MOST_FILES):
-            if path in seen or path.resolve() in seen or is_test_file(path):
+        for path in itertools.islice(paths, _MOST_FILES):
+            if path in seen or path.resolve() in seen or _is_test_file(path):
                 continue
             seen.add(path.resolve())
             with contextlib.suppress(OSError, InputError):  # what cannot be read has nothing to offer
@@ -205,8 +258,8 @@ def _project_of(module: UserModule) -> Path:
     return min(choices, key=lambda folder: len(folder.parts), default=module.file.parent)
 
 
-def _has_content(module: UserModule, content: bytes) -> bool:
-    return module.path.is_file() and module.path.read_bytes() == content
+def _holds(module: UserModule, texts: Texts) -> bool:
+    return module.path.is_file() and module.path.read_bytes() == module.bytes_in(texts)
 
 
 def _decoded(content: bytes, path: Path) -> tuple[str, str]:
@@ -255,10 +308,7 @@ def _place(path: Path, text: str) -> tuple[str, tuple[Path, ...]]:
 
 
 def _has_module(folder: Path, name: str) -> bool:
-    try:
-        with os.scandir(folder / name) as entries:
-            if any(entry.name.endswith(".py") for entry in entries):
-                return True
-    except OSError:
-        pass
+    with contextlib.suppress(OSError), os.scandir(folder / name) as entries:
+        if any(entry.name.endswith(".py") for entry in entries):
+            return True
     return (folder / f"{name}.py").is_file()

@@ -2,10 +2,15 @@
 
 import ast
 import itertools
+import json
 import logging
+import re
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 from tabulate import tabulate
 
@@ -16,19 +21,19 @@ from codecot.models.model import Model
 from codecot.models.quirks import listed_reply_limit
 from codecot.models.request import ContextOverflow, estimate_tokens
 from codecot.modules.editor import Editor, LineEditor, reply_tokens
-from codecot.modules.planner import PLAN_TOKENS, EditPlan, Planner
+from codecot.modules.planner import PLAN_TOKENS, EditPlan, PlanError, Planner, find_plan
 from codecot.parsing.syntax import end_line
 from codecot.recipe import Recipe
 from codecot.sandbox import Limits, Sandbox, ScriptRun
-from codecot.storage.text import read_text
-from codecot.usercode.checks import Rules
-from codecot.usercode.context import MOST_CHARACTERS, Excerpt, Project
+from codecot.storage.files import require_known_version, write_atomically
+from codecot.storage.reading import read_text
+from codecot.usercode.checks import Rules, asks_to_remove
+from codecot.usercode.context import MOST_CHARACTERS, Excerpt, Place, Project, signature, whole
 from codecot.usercode.edits import Refused, holds_edits
 from codecot.usercode.engine import MOST_ASKS, Incomplete, Request, require_defined
-from codecot.usercode.plans import show_concerned
 from codecot.usercode.project import Changes, Texts, UserModule, imported_words, neighbours, project_root
-from codecot.usercode.source import Source, source_of
-from codecot.usercode.testing.scratch import CheckCommand, CheckResult
+from codecot.usercode.source import Source, source_of, words_of
+from codecot.usercode.verdict import CheckCommand
 
 log = logging.getLogger(__name__)
 
@@ -39,29 +44,30 @@ _SHORTEST_PLAN, _SHORTEST_EDIT, _SHORTEST_EXCERPT = 512, 64, 400
 _SMALL_MODULE = 3000  # about 250 lines. Small models write a module again more surely than they edit it.
 _RUN_LIMITS = Limits(cpu_seconds=10, output_bytes=8 << 10)
 _MOST_IMPORTERS = 50
+_STATES = ("applied", "unchanged", "skipped")  # of a step
+_PLAN_VERSION = 1
+_LARGEST_PLAN = 1 << 20  # bytes
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+_USUAL_CHARACTERS, _OUTLINE_CHARACTERS = 5000, 9000  # for what a step or a goal only may concern
+_IMPORT_CHARACTERS = 800
+_FEW_LINES, _SOME_LINES = 3, 12  # a plain word, or one spelled as code, says where to look if so few lines hold it
+_QUOTED = re.compile(r"`([^`\n]{2,})`|\"([^\"\n]{2,})\"|(?<!\w)'([^'\n]{2,})'")
+_SPELLED_AS_CODE = re.compile(r"\w*(?:_|[a-z][A-Z])\w*|\w+\.\w+|\w+\(|(?<=\b[Ii]n )\w+[,:]")
+_SWEEPING = re.compile(r"\b(all|every|each|throughout|everywhere|whole)\b", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
 class TokenLimits:
     """Shares a model's context between a request and its reply. None is a limit that is unknown, or not set."""
 
-    model: Model
-    context: int | None
-    max_tokens: int | None  # the user's
-
-    @property
-    def longest_reply(self) -> int | None:
-        return self.max_tokens or listed_reply_limit(self.model.name)
+    def __init__(self, model: Model, context: int | None, max_tokens: int | None) -> None:
+        self.model, self.context, self.max_tokens = model, context or model.context_tokens(), max_tokens
+        self.longest_reply = max_tokens or listed_reply_limit(model.name) or sys.maxsize
 
     def fits_twice(self, module: str, change: str) -> bool:
         """Whether the module can be read, and written again."""
-        tokens = estimate_tokens(module)
-        fits = (
-            max(tokens, _SHORTEST_PLAN) <= self._free(module + change)
-            if self.context
-            else len(module) <= MOST_CHARACTERS
-        )
-        return fits and tokens <= (self.longest_reply or tokens)
+        tokens, free = estimate_tokens(module), self._free(module + change)
+        fits = max(tokens, _SHORTEST_PLAN) <= free if self.context else len(module) <= MOST_CHARACTERS
+        return fits and tokens <= self.longest_reply
 
     def characters(self, change: str) -> int:
         """The most code that a request for edits or for a plan can show."""
@@ -70,8 +76,7 @@ class TokenLimits:
 
     def for_reply(self, wanted: int, request: str) -> int:
         """Some servers refuse a limit that the context cannot honour, however short the reply."""
-        wanted = self.max_tokens or max(wanted, self.model.sampling.max_tokens)
-        wanted = min(wanted, self.longest_reply or wanted)
+        wanted = self.max_tokens or min(max(wanted, self.model.sampling.max_tokens), self.longest_reply)
         return min(wanted, max(self._free(request), _SHORTEST_PLAN)) if self.context else wanted
 
     def require_room(self, modules: Sequence[UserModule], goal: str) -> None:
@@ -82,7 +87,7 @@ class TokenLimits:
                 f"{modules[0].path} is too large for the model's context, which holds {self.context:,} tokens: even a "
                 "part of it would not fit beside the goal and a reply. Use a model that reads more."
             )
-        if self.longest_reply and self.longest_reply < _SHORTEST_EDIT:
+        if self.longest_reply < _SHORTEST_EDIT:
             raise InputError(
                 f"{modules[0].path} is too large for a reply of {self.longest_reply:,} tokens, and so is an edit. "
                 "Raise --max-tokens."
@@ -90,13 +95,6 @@ class TokenLimits:
 
     def _free(self, request: str) -> int:
         return (self.context or 0) - estimate_tokens(request) - _AROUND_THE_CODE
-
-
-@dataclass(frozen=True)
-class _StepRecord:
-    label: str
-    status: Literal["applied", "unchanged", "skipped"]
-    reason: str = ""  # why it was skipped
 
 
 @dataclass
@@ -110,16 +108,16 @@ class Rewriter:
     limits: TokenLimits
     check: CheckCommand | None
     recipe: Recipe
-    texts: Texts = field(default_factory=dict, init=False)
-    steps: list[_StepRecord] = field(default_factory=list, init=False)
-    cost: Cost = field(default_factory=Cost, init=False)
+    sandbox: Sandbox  # in which the modules run at the end
+
+    def __post_init__(self) -> None:
+        self.texts: Texts = {}
+        self._steps: dict[str, str] = {}  # the state of each by its label, followed by the reason if it was skipped
+        self._cost = Cost()
 
     @property
     def changes(self) -> Changes:
         return Changes(self.modules, self.texts)
-
-    def labels(self, status: str) -> list[str]:
-        return [step.label for step in self.steps if step.status == status]
 
     def plan(self, goal: str) -> EditPlan:
         log.info("Planning.")
@@ -136,7 +134,7 @@ class Rewriter:
                     f"The module and a plan of {limit:,} tokens are too large for the context of {model.name}. "
                     "State its size with --context, or use a model with a longer context."
                 ) from None
-            self.cost += answer.exchange.cost
+            self._cost += answer.exchange.cost
             if isinstance(answer.plan, EditPlan):
                 return answer.plan
             log.info("  rejected: %s", problem := answer.problem)
@@ -151,31 +149,99 @@ class Rewriter:
         So a step that did only that is held back, and the next is first tried on top of it.
         """
         held: Texts | None = None
-        held_from = 0
+        held_steps: list[str] = []
         for step in plan.in_order():
             log.info("Step %s: %s", step.step_id, step.heading)
             label, change = f"step {step.step_id}", "\n".join(filter(None, (step.title, step.reasoning, step.action)))
             joint, problem = self._try(held, change, retries=0) if held else (None, "")
             if joint and not problem:
                 log.info("  applied, together with what was held back")
-                self.steps[held_from:] = [_StepRecord(each.label, "applied") for each in self.steps[held_from:]]
-                self.steps.append(_StepRecord(label, "applied"))
+                self._steps |= dict.fromkeys([*held_steps, label], "applied")
                 self.texts, held = joint, None
                 continue
             held = self.make(label, change, retries=max(1, self.recipe.steps))
-            held, held_from = (joint, held_from) if joint and self.steps[-1].reason else (held, len(self.steps) - 1)
+            held, held_steps = (joint, [*held_steps, label]) if joint and label in self._skipped else (held, [label])
 
     def make(self, label: str, change: str, retries: int) -> Texts | None:
         """Make one step, and record it. Returns its version if that is only incomplete."""
         texts, problem = self._try(self.texts, change, retries)
+        self._steps[label] = f"skipped: {problem}" if problem else "unchanged" if texts == self.texts else "applied"
+        log.info("  %s", self._steps[label].replace("\n", "\n    "))
         if problem or texts is None:
-            self.steps.append(_StepRecord(label, "skipped", problem))
-            log.info("  skipped: %s", problem.replace("\n", "\n    "))
             return texts
-        is_same, self.texts = texts == self.texts, texts
-        self.steps.append(_StepRecord(label, "unchanged" if is_same else "applied"))
-        log.info("  %s", "unchanged: the model left the code as it was" if is_same else "applied")
+        self.texts = texts
         return None
+
+    def save(self, out: Path | None) -> None:
+        if out:
+            write_atomically(out, self.modules[0].bytes_in(self.texts))
+
+    def in_words(self) -> str:
+        figures, (what, run, _) = self._figures(), self._last_run
+        lines = [f"Steps: {figures['Edits']}."]
+        lines += [f"  {label} {self._steps[label].splitlines()[0]}" for label in self._skipped]
+        lines.append(f"Check: {figures['Check']}.")
+        lines += _quoted(self.check.run(self.texts).ending(2000)) if self.check and figures["Check"] == "failed" else []
+        what = f" ({what})" if self.modules[1:] or what.startswith("import ") else ""
+        lines.append(f"Run{what}: {run.status}{'' if run.output.strip() else ', with no output'}.")
+        lines += _quoted(run.output) + _quoted(run.message)
+        return "\n".join([*lines, f"Cost: {describe(self._cost)}, {self._cost.seconds:.1f} s of model time."])
+
+    def beside(self, direct: "Rewriter") -> str:
+        rows = [(name, value, direct._figures()[name]) for name, value in self._figures().items()]
+        return tabulate(rows, ("", "With the plan", "Direct request"), tablefmt="plain", disable_numparse=True)
+
+    def conclude(self, write: bool) -> int:
+        """Replace the files if that is wanted and the result is good, and return the exit code."""
+        what, now, before = self._last_run
+        advice = " Nothing is written; without --write the result is printed, at no further cost." if write else ""
+        if self.check and not self.check.run(self.texts).passed:
+            raise CodeCoTError(f"The rewrite is not good: the check fails at the end.{advice}")
+        if before and before.status == "passed":
+            raise CodeCoTError(f"The rewrite is not good: `{what}` ran before, and now fails.{advice}")
+        if write:
+            self.changes.write()
+        if self._skipped:
+            raise CodeCoTError(f"The rewrite is incomplete: it skipped {', '.join(self._skipped)}.")
+        # A check outranks the very same failure: a script may need its arguments.
+        if before and not (self.check and before.message == now.message):
+            log.info("The rewrite is not confirmed: `%s` fails to run, and did so before too.", what)
+            return 3
+        return 0
+
+    @property
+    def _skipped(self) -> list[str]:
+        return [label for label, state in self._steps.items() if state.startswith("skipped")]
+
+    @cached_property
+    def _last_run(self) -> tuple[str, ScriptRun, ScriptRun | None]:
+        """What ran at the end, how it went, and if it failed, how it goes with the original files.
+
+        It is the first run that passed before and fails now, or else a module's own that fails, or else the first.
+        """
+        runs = []
+        for what, new, old in _scripts(self.changes):
+            now = self.sandbox.run_script(new, limits=_RUN_LIMITS, replaced=self.texts)
+            before = None if now.status == "passed" else self.sandbox.run_script(old, limits=_RUN_LIMITS)
+            if before and before.status == "passed":
+                return what, now, before
+            runs += [] if what.startswith("import ") else [(what, now, before)]
+        return max(runs, key=lambda run: run[2] is not None)
+
+    def _figures(self) -> dict[str, str]:
+        cost, check = self._cost, self.check.run(self.texts) if self.check else None
+        counts = Counter(state.partition(":")[0] for state in self._steps.values())
+        return {
+            "Edits": ", ".join(f"{counts[state]} {state}" for state in _STATES if counts[state]),
+            "Check": "none given" if check is None else "passed" if check.passed else "failed",
+            **({"Its last line": check.output.splitlines()[-1].strip("= ")[:40]} if check else {}),
+            "Run": self._last_run[1].status,
+            "Requests": f"{cost.requests:,}",
+            "Tokens in": f"{cost.prompt_tokens:,}",
+            "Tokens out": f"{cost.completion_tokens:,}",
+            "Model time": f"{cost.seconds:.1f} s",
+            "Dollars": "unknown" if cost.dollars is None else f"{cost.dollars:.4f}",
+        }
 
     def _try(self, before: Texts, change: str, retries: int) -> tuple[Texts | None, str]:
         """Return the new version, unless no reply gave a sound one, and why it is rejected if it is."""
@@ -215,7 +281,7 @@ class Rewriter:
             limit = self.limits.for_reply(wanted, code + change)
             editor = Editor(self.recipe.cot) if request.is_whole else LineEditor(self.recipe.cot)
             exchange = editor(code, change, problem, sample=sample, max_tokens=limit, model=self.limits.model).exchange
-            self.cost += exchange.cost
+            self._cost += exchange.cost
             if exchange.cut_off:  # even if it compiles: it may end between two statements
                 what = "the module, once" if request.is_whole else "the lines that change"
                 raise Refused(f"The reply was cut off at the token limit. Write only {what}.")
@@ -252,76 +318,125 @@ def _tests_of(modules: Sequence[UserModule]) -> Iterator[str]:
             yield from (part.text for part in Source(text).parts if not part.children)
 
 
-@dataclass(frozen=True)
-class RewriteResult:
-    """What a rewrite came to, once the check and the modules have run."""
+def plan_as_json(plan: EditPlan) -> str:
+    steps = [step.model_dump(exclude=set(step.model_extra or ())) for step in plan.in_order()]
+    return (
+        json.dumps({"version": _PLAN_VERSION, "goal": plan.goal, "steps": steps}, indent=2, ensure_ascii=False) + "\n"
+    )
 
-    rewriter: Rewriter
-    check: CheckResult | None
-    what_ran: str  # as in "shapes.py" or "import shop.cart"
-    run: ScriptRun
-    run_before: ScriptRun | None  # with the original files; tried only where it fails now
 
-    @classmethod
-    def of(cls, rewriter: Rewriter, sandbox: Sandbox) -> "RewriteResult":
-        """Keep the first run that passed before and fails now, or else a module's own that fails, or else the first."""
-        check, results = rewriter.check.run(rewriter.texts) if rewriter.check else None, []
-        for what, new, old in _scripts(rewriter.changes):
-            now = sandbox.run_script(new, limits=_RUN_LIMITS, replaced=rewriter.texts)
-            before = None if now.status == "passed" else sandbox.run_script(old, limits=_RUN_LIMITS)
-            if before and before.status == "passed":
-                return cls(rewriter, check, what, now, before)
-            results += [] if what.startswith("import ") else [cls(rewriter, check, what, now, before)]
-        return max(results, key=lambda result: result.run_before is not None)
+def read_plan(path: Path) -> EditPlan:
+    """Read a plan's file. One without a version is version 1, so that a plan can be written by hand."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --plan the JSON file that --plan-only saved.")
+    if not path.exists():
+        raise InputError(f"There is no plan {path}. Make one with --plan-only --out {path}.")
+    text = read_text(path, max_bytes=_LARGEST_PLAN)
+    try:
+        _check_json(text, path)
+        fields = find_plan(text)
+        require_known_version(path, fields.get("version", 1) if isinstance(fields, dict) else 1, _PLAN_VERSION)
+        plan = EditPlan.checked(fields)
+    except PlanError as problem:
+        raise InputError(f"The plan {path} cannot be run. {problem}") from None
+    for step in plan.steps:
+        for key in step.model_extra or ():
+            log.warning('%s: step %s has an unknown key "%s", which is ignored.', path, step.step_id, key)
+    return plan
 
-    @property
-    def fault(self) -> str | None:
-        """Why it must not replace the original."""
-        if self.check and not self.check.passed:
-            return "the check fails at the end"
-        is_new_failure = self.run_before and self.run_before.status == "passed"
-        return f"`{self.what_ran}` ran before, and now fails" if is_new_failure else None
 
-    @property
-    def is_unconfirmed(self) -> bool:
-        """The run fails, as it did before. A check outranks the very same failure: a script may need its arguments."""
-        return self.run_before is not None and not (self.check and self.run_before.message == self.run.message)
+def _check_json(text: str, path: Path) -> None:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        slip, bare = f"{error.msg} at line {error.lineno}, column {error.colno}", _STRING.sub("", text)
+        # Closing the brackets would run what is left of a truncated file.
+        if bare.count("{") != bare.count("}") or bare.count("[") != bare.count("]"):
+            raise PlanError(f"It is not valid JSON ({slip}): a bracket or a quote is missing.") from None
+        log.warning("%s is not strict JSON (%s), and is read as if it were.", path, slip)
+    except (ValueError, RecursionError):
+        raise PlanError("It is nested too deeply, or holds a number with thousands of digits.") from None
 
-    def in_words(self) -> str:
-        figures, cost = self._figures(), self.rewriter.cost
-        lines = [f"Steps: {figures['Edits']}."]
-        lines += [f"  {s.label} skipped: {s.reason.splitlines()[0]}" for s in self.rewriter.steps if s.reason]
-        lines.append(f"Check: {figures['Check']}.")
-        lines += _quoted(self.check.ending(2000)) if self.check and not self.check.passed else []
-        what = f" ({self.what_ran})" if self.rewriter.modules[1:] or self.what_ran.startswith("import ") else ""
-        lines.append(f"Run{what}: {self.run.status}{'' if self.run.output.strip() else ', with no output'}.")
-        lines += _quoted(self.run.output) + _quoted(self.run.message)
-        return "\n".join([*lines, f"Cost: {describe(cost)}, {cost.seconds:.1f} s of model time."])
 
-    def beside(self, direct: "RewriteResult") -> str:
-        rows = [(name, value, direct._figures()[name]) for name, value in self._figures().items()]
-        return tabulate(rows, ("", "With the plan", "Direct request"), tablefmt="plain", disable_numparse=True)
+def show_concerned(excerpt: Excerpt, change: str, *, outline: bool = False) -> bool:
+    """Show what a step or a goal names or quotes, and with `outline` the headings of the rest.
 
-    def _figures(self) -> dict[str, str]:
-        cost, check = self.rewriter.cost, self.check
-        counts = {status: len(self.rewriter.labels(status)) for status in ("applied", "unchanged", "skipped")}
-        return {
-            "Edits": ", ".join(f"{count} {status}" for status, count in counts.items() if count),
-            "Check": "none given" if check is None else "passed" if check.passed else "failed",
-            **({"Its last line": check.output.splitlines()[-1].strip("= ")[:40]} if check else {}),
-            "Run": self.run.status,
-            "Requests": f"{cost.requests:,}",
-            "Tokens in": f"{cost.prompt_tokens:,}",
-            "Tokens out": f"{cost.completion_tokens:,}",
-            "Model time": f"{cost.seconds:.1f} s",
-            "Dollars": "unknown" if cost.dollars is None else f"{cost.dollars:.4f}",
-        }
+    Returns whether the words point at certain places. If they concern everything, as much is shown as fits.
+    """
+    modules, room = excerpt.project.modules, excerpt.room
+    everything = [(module, part) for module in modules for part in excerpt.source(module).parts if part.name]
+    quoted = [text for found in _QUOTED.findall(change) for text in found if text]
+    spelled = words_of(" ".join([*quoted, *_SPELLED_AS_CODE.findall(change)]))
+    sure, named = _named_in(change, spelled, everything)
+
+    # A name that goes must go everywhere.
+    in_code = {name for module in modules for part in excerpt.source(module).top_parts for name in part.uses}
+    unquoted = words_of(_QUOTED.sub(lambda found: found[0] if found[0][1:-1].isidentifier() else "", change))
+    going = [word for word in sorted(unquoted & in_code) if asks_to_remove(change, word)]
+    lines = [line for word in going for line in _lines_with(rf"\b{word}\b", excerpt, most=None)]
+    lines += [line for text in quoted for line in _lines_with(re.escape(text), excerpt, _SOME_LINES)]
+    numbers = [int(number) - 1 for number in re.findall(r"\blines? (\d{1,7})\b", change, re.IGNORECASE)]
+    lines += [
+        (m, n + step)
+        for m in modules
+        for n in numbers
+        for step in (-5, 0, 5)
+        if 0 <= n + step < len(excerpt.source(m).lines)
+    ]
+    words = sorted(word for word in words_of(change) - {part.short_name for _, part in sure} if len(word) > 3)
+    limits = [(word, _SOME_LINES if word in spelled else 0 if sure or lines else _FEW_LINES) for word in words]
+    likely = sorted(filter(None, (_lines_with(rf"\b{word}\b", excerpt, most) for word, most in limits)), key=len)
+    is_focused = bool(sure or lines) or (bool(named or likely) and not _SWEEPING.search(change))
+
+    usual = min(room, _OUTLINE_CHARACTERS if outline else _USUAL_CHARACTERS)
+    if sum(len(module.text_in(excerpt.texts)) for module in modules) <= (usual if is_focused else room):
+        for module in modules:
+            excerpt.show_file(module)
+    for line in lines:
+        excerpt.show_line(*line)
+    excerpt.show_all([place for place in sure if not place[1].is_class or len(place[1].text) <= usual], whole)
+
+    # The rest is only a guess, so it gets little room however large the context.
+    excerpt.room = min(excerpt.room, max(usual * 2 // 3 - (room - excerpt.room), 1000))
+    excerpt.show_all([place for place in named if not place[1].is_class], whole, signature)
+    excerpt.show_all([(module, member) for module, part in named for member in part.children], signature, whole)
+    for line in itertools.chain(*likely):
+        excerpt.show_line(*line)
+    excerpt.room = _IMPORT_CHARACTERS
+    for module in list(excerpt.lines):
+        excerpt.show_imports(module)
+    if outline or not is_focused:
+        excerpt.room = min(room, usual * (1 if is_focused else 2)) * 3 // 4 - len(excerpt.text())
+        excerpt.show_all(sorted(everything, key=lambda place: bool(place[1].owner)), lambda part: part.heading)
+    return is_focused
+
+
+def _named_in(change: str, spelled: set[str], everything: list[Place]) -> tuple[list[Place], list[Place]]:
+    """Find the definitions that the words surely mean, and all that they may mean, the likeliest first."""
+    words = words_of(change)
+    named = [place for place in everything if place[1].short_name in words]
+    # "In Cart.total" means neither all of Cart nor every other total.
+    members = [part for _, part in named if part.owner and part.owner.short_name in words]
+    passed_over = {name for part in members for name in part.name.split(".")[-2:]}
+    named = [(module, part) for module, part in named if part in members or part.short_name not in passed_over]
+    named.sort(key=lambda place: -len(words & words_of(place[1].text)))
+    best = {part.name if part in members else part.short_name: (module, part) for module, part in reversed(named)}
+    return [
+        (m, p) for m, p in best.values() if p.short_name in spelled or p.is_class or p in members or len(best) == 1
+    ], named
+
+
+def _lines_with(pattern: str, excerpt: Excerpt, most: int | None) -> list[tuple[UserModule, int]]:
+    """Find the lines that match, unless there are too many to tell anything."""
+    search = re.compile(pattern).search
+    found = [(m, n) for m in excerpt.project.modules for n, line in enumerate(excerpt.source(m).lines) if search(line)]
+    return found if most is None or len(found) <= most else []
 
 
 def _scripts(changes: Changes) -> Iterator[tuple[str, str, str]]:
     """Yield scripts that run each changed module and import its users: a name, the new script and the old."""
     for module in changes.changed or changes.modules[:1]:
-        yield str(module.path), _as_main(module, changes.text(module)), _as_main(module, module.text)
+        yield str(module.path), _as_main(module, module.text_in(changes.texts)), _as_main(module, module.text)
     if names := {module.short_name for module in changes.changed}:
         users = (module for module in neighbours(changes.modules) if names & imported_words(module.text))
         for module in [*changes.modules, *itertools.islice(users, _MOST_IMPORTERS)]:

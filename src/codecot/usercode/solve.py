@@ -6,23 +6,23 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from codecot.models.model import Model
 from codecot.modules.stock import stub_for
 from codecot.parsing.syntax import global_names, reindent
 from codecot.pipeline.workflow import ProgramSpec
-from codecot.sandbox import CaseResult, CasesRun
+from codecot.sandbox import CaseResult, CasesRun, Sandbox
 from codecot.solution import Attempt, Case, Solution
 from codecot.usercode.context import Project
 from codecot.usercode.engine import EditEnvironment, Request
-from codecot.usercode.project import Changes, Texts, UserModule, import_roots, imported_words
+from codecot.usercode.project import Changes, Texts, UserModule, import_roots, imported_words, path_of
 from codecot.usercode.source import Target, changed_targets, source_of, with_conventions_of, words_of
 from codecot.usercode.stubs import StubTests, as_stub, find_stubs, stub_request, tripped
-from codecot.usercode.testing.runner import TestRunner, is_within
-from codecot.usercode.testing.suite import UserTest, path_of
-from codecot.usercode.verdict import JudgedTest, Outcome, Status, listed, not_passed, status_of
+from codecot.usercode.testing.runner import TestRunner
+from codecot.usercode.testing.suite import PASSED, Results, UserResult, UserTest, listed, not_passed, passing
+from codecot.usercode.verdict import Outcome, Status, status_of
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
@@ -44,23 +44,48 @@ def load(name):
     return importlib.reload(importlib.import_module(name))
 '''
 
-Findings = dict[Target, list[JudgedTest]]  # the tests of each stub
+Findings = dict[Target, Results]  # how the tests of each stub went
 
 
-def module_for(task: str, name: str | None, tests: Sequence[str], model: Model) -> UserModule:
+def module_for(task: str, names: Sequence[str], tests: Sequence[str], model: Model, python: str | None) -> UserModule:
     """Turn a sentence into a module with one stub, for which the model proposes the signature."""
+    with Sandbox(python=python) as sandbox:
+        sandbox.run_script("")  # a wrong interpreter is refused before any request
     files = [path for path in map(path_of, tests) if not path.is_dir()]
     usage = UserModule.read(files[0]).text if files else ""
     log.info("Choosing a signature...")
-    return UserModule(Path("solution.py"), stub_for(task, name, usage, model), "utf-8", "solution", ())
+    text = stub_for(task, next(iter(names), None), usage, model)
+    return UserModule(Path("solution.py"), text, "utf-8", "solution", ())
 
 
-@dataclass(frozen=True)
-class _Turn:
+class _Turn(EditEnvironment):
+    """One stub's turn. `wrong` are the stubs that are known to fail."""
+
     solution: Solution
-    user_tests: Sequence[UserTest]
-    has_waited: bool
-    error: str | None  # why no code went in
+    error: str | None = None  # why no code went in
+
+    def __init__(self, request: Request, runs: StubTests, wrong: Sequence[Target]) -> None:
+        super().__init__(request)
+        self.has_waited = False  # some test could not finish, for want of another stub
+        self._runs, self._wrong, self._waiting = runs, wrong, 0
+
+    def try_version(self, texts: Texts, cases: Sequence[str]) -> CasesRun:
+        run = self._runs.run_cases(texts, self.target, cases)
+        if run.load_error and not tripped(run.load_error):
+            return run
+        own = self.own_results(self._runs.results(texts))
+        results: list[CaseResult] = [*(result if result.fails else PASSED for result in own), *run.results]
+        # A test that got as far as an empty stub has found no fault yet. It runs again on the finished files.
+        waiting = {number for number, result in enumerate(results) if tripped(result.message)}
+        if failing := [number for number, result in enumerate(own) if result.fails]:
+            shared = {test for other in self._wrong for test in self._runs.reaching(texts, other)}
+            waiting.update(number for number in failing if self.tests[number] in shared)
+        self._waiting, self.has_waited = len(waiting), self.has_waited or bool(waiting)
+        return CasesRun(None, tuple(PASSED if number in waiting else each for number, each in enumerate(results)))
+
+    def progress(self, attempt: Attempt, cases: Sequence[Case]) -> str:
+        aside = f", and {self._waiting} must wait for another stub" if self._waiting else ""
+        return f"passes {max(len(attempt.passed) - self._waiting, 0):,} of {len(cases):,} tests{aside}"
 
 
 @dataclass
@@ -78,42 +103,38 @@ class Solver:
     def __post_init__(self) -> None:
         imported = set().union(*(imported_words(module.text) for module in self.project.modules))
         nearby = [*self.project.modules, *(each for each in self.project.neighbours if each.short_name in imported)]
-        self._tests = StubTests(
-            self.runner, self.stubs, [each for each in find_stubs(nearby) if each not in self.stubs]
-        )
+        others = [stub for stub in find_stubs(nearby) if stub not in self.stubs]
+        self._tests = StubTests(self.runner, self.stubs, others)
+        self._texts: Texts = {}
+        self._turns: dict[Target, _Turn] = {}
         self._findings: Findings = {}
 
     def solve(self, has_check: bool) -> Outcome:
         self._tests.begin(has_check)
-        texts: Texts = {}
-        turns: dict[Target, _Turn] = {}
         for stub in self.stubs:
-            texts, turns[stub] = self._fill(texts, stub, turns)
-        findings = self._judge(texts, turns)
+            self._texts, self._turns[stub] = self._fill(stub)
+        self._findings = self._judge(self._texts, self._turns)
 
         # One stub's second turn can show that an earlier one is at fault too.
         waiting = list(self.stubs)
-        while due := [
-            s for s in waiting if status_of(findings[s]) == "failing" and self._knew_less(texts, s, turns[s])
-        ]:
-            waiting.remove(stub := due[0])
-            log.info("%s: it fails now that the other stubs are filled, so it gets another turn", stub)
-            new_texts, again = self._fill(texts, stub, turns)
-            new_findings = self._judge(new_texts, turns | {stub: again})
-            if not again.error and _merit(new_findings) > _merit(findings):
-                texts, turns[stub], findings = new_texts, again, new_findings
-        self._findings = findings
-        return self._outcome(texts, turns)
+        while due := next(filter(self._was_judged_too_early, waiting), None):
+            waiting.remove(due)
+            log.info("%s: it fails now that the other stubs are filled, so it gets another turn", due)
+            texts, turn = self._fill(due)
+            findings = self._judge(texts, self._turns | {due: turn})
+            if not turn.error and _merit(findings) > _merit(self._findings):
+                self._texts, self._turns[due], self._findings = texts, turn, findings
+        return self._outcome()
 
-    def pytest_file(self, outcome: Outcome, path: Path) -> tuple[str, int]:
+    def pytest_file(self, path: Path) -> tuple[str, int]:
         """Write the tests that passed as a pytest file, and count them. Only what passes under pytest is kept."""
-        scripts = {t.script: (s, t) for s, tests in self._findings.items() for t in tests if t.state == "passed"}
+        scripts = {t.script: (stub, t) for stub, own in self._findings.items() for t in passing(own) if t.script}
         functions = {}
-        for number, (script, (stub, test)) in enumerate((each for each in scripts.items() if each[0]), start=1):
+        for number, (script, (stub, test)) in enumerate(scripts.items(), start=1):
             name, module = re.sub(r"\W+", "_", f"test_{stub.name}_{test.origin}_{number}"), stub.module
             # A case saw the module's names without importing them, and `import *` is not allowed in a function.
-            script = re.sub(rf"(?m)^from {re.escape(module.name)} import \*$", "", script or "").strip()
-            used = words_of(script) & global_names(outcome.changes.text(module))[1] - global_names(script)[1]
+            script = re.sub(rf"(?m)^from {re.escape(module.name)} import \*$", "", script).strip()
+            used = words_of(script) & global_names(module.text_in(self._texts))[1] - global_names(script)[1]
             lines = [f"module = load({module.name!r})", *(f"{word} = module.{word}" for word in sorted(used)), script]
             functions[name] = f"def {name}():\n" + reindent("\n".join(lines), lambda line: f"    {line}") + "\n"
 
@@ -123,141 +144,110 @@ class Solver:
         head = _SAVED_TESTS.format(name=", ".join(module.name for module in modules), folders=folders)
         while functions:
             text = "\n\n".join([head, *functions.values()])
-            results = self.runner.run_file(outcome.changes.texts, text)
-            passed = {name.partition("::")[2] for name, result in results.items() if result.status == "passed"}
+            passed = {test.name.partition("::")[2] for test in passing(self.runner.run_file(self._texts, text))}
             if functions.keys() <= passed:
                 return text, len(functions)
             for name in sorted(functions.keys() - passed):
                 log.warning("This test is not saved, since it fails under pytest:\n%s", functions.pop(name))
         return "", 0
 
-    def _knew_less(self, texts: Texts, stub: Target, turn: _Turn) -> bool:
-        """Whether the stub seemed right in its turn, when some of its tests had no say yet."""
-        seemed_right = turn.solution.verdict != "failing"
-        return seemed_right and (turn.has_waited or self._tests.reaching(texts, stub) != turn.user_tests)
+    def _was_judged_too_early(self, stub: Target) -> bool:
+        """Whether the stub fails, but seemed right in its turn, when some of its tests had no say yet."""
+        turn = self._turns[stub]
+        if status_of(self._findings[stub]) != "failing" or turn.solution.verdict == "failing":
+            return False
+        return turn.has_waited or self._tests.reaching(self._texts, stub) != turn.tests
 
-    def _fill(self, texts: Texts, stub: Target, turns: dict[Target, _Turn]) -> tuple[Texts, _Turn]:
-        tests, base = self._tests.reaching(texts, stub), texts if stub.part(texts).is_empty else _unfilled(texts, stub)
+    def _fill(self, stub: Target) -> tuple[Texts, _Turn]:
+        """Give a stub a turn. If it has had one, it starts from nothing again."""
+        tests, is_empty = self._tests.reaching(self._texts, stub), stub.part(self._texts).is_empty
+        base = self._texts if is_empty else _unfilled(self._texts, stub)
         # A user's test that calls a stub which is known to be wrong says nothing against this one.
-        failed = {other: turn for other, turn in turns.items() if other != stub and turn.solution.verdict == "failing"}
+        failed = {s: turn for s, turn in self._turns.items() if s != stub and turn.solution.verdict == "failing"}
         judged = self._judge(base, failed) if failed else {}
-        wrong = [
-            s for s in judged if status_of([test for test in judged[s] if test.origin != "generated"]) == "failing"
-        ]
+        wrong = [s for s in judged if any(each.fails and t.origin != "generated" for t, each in judged[s].items())]
 
-        environment = _StubEnvironment(stub_request(self.project, base, stub, tests, self.only), self._tests, wrong)
+        turn = _Turn(stub_request(self.project, base, stub, tests, self.only), self._tests, wrong)
         spec = self.spec.changed(tests=False) if tests and not self.always_generates else self.spec
-        solution = spec.build(self.model).solve(environment)
+        turn.solution = spec.build(self.model).solve(turn)
 
         def rank(attempt: Attempt) -> tuple[bool, int]:
             """Without the guard, the recipe's choice may do worse on the user's tests than another version."""
-            return bool(environment.version_of(attempt)), sum(number < len(tests) for number in attempt.passed)
+            return bool(turn.version_of(attempt)), sum(number < len(tests) for number in attempt.passed)
 
-        answer = max([solution.answer, *solution.attempts], key=rank)
-        version = environment.version_of(answer)
-        advice = "\nThe reply was cut off. Raise --max-tokens." * solution.is_cut_off(answer)
-        error = None if version or base is not texts else environment.why_refused(answer) + advice
-        return version or texts, _Turn(solution, tests, environment.has_waited, error)
+        answer = max([turn.solution.answer, *turn.solution.attempts], key=rank)
+        if is_empty and not turn.version_of(answer):
+            turn.error = turn.why_refused(answer)
+            turn.error += "\nThe reply was cut off. Raise --max-tokens." * turn.solution.is_cut_off(answer)
+        return turn.version_of(answer) or self._texts, turn
 
-    def _user_tests(self, texts: Texts) -> dict[UserTest, JudgedTest]:
-        return {test: JudgedTest.of_user(test, r, _waits(r)) for test, r in self._tests.results(texts).items()}
+    def _user_results(self, texts: Texts) -> Results:
+        return {test: result.set_aside(_waits(result)) for test, result in self._tests.results(texts).items()}
 
     def _judge(self, texts: Texts, turns: dict[Target, _Turn]) -> Findings:
         """Run each stub's tests once more, since a later stub may have changed how they go."""
-        own, findings = self._user_tests(texts), {}
+        everything, findings = self._user_results(texts), {}
         for stub, turn in turns.items():
             reaching = set(self._tests.reaching(texts, stub))
-            groups = [test for test in reaching if test.is_group]
-            judged = [own[test] for test in own if test in reaching or any(is_within(test, each) for each in groups)]
-            outranked = "Your tests pass, and outrank it." if status_of(judged) == "passed" else None
+            reaching.update([test for group in reaching if group.is_group for test in everything if group.covers(test)])
+            findings[stub] = own = {test: result for test, result in everything.items() if test in reaching}
+            outranked = "Your tests pass, and outrank it." if status_of(own) == "passed" else None
             doubts = {doubt.case: doubt.reason for doubt in turn.solution.doubted}
             cases = {number: case for number, case in enumerate(turn.solution.tests) if case.origin != "user"}
             results = self._tests.run_cases(texts, stub, [c.source for c in cases.values()]).results if cases else ()
             for (number, case), result in zip(cases.items(), results, strict=True):
                 excuse = _waits(result) or doubts.get(number) or (outranked if case.origin == "generated" else None)
-                set_aside = None if result.status == "passed" else excuse
-                judged.append(JudgedTest(case.source.strip(), case.origin, result, case.source, set_aside))
-            findings[stub] = judged
-        return self._blamed(findings, texts)
+                test = UserTest(case.source.strip(), case.source, case.source, origin=case.origin)
+                own[test] = UserResult(**vars(result)).set_aside(excuse)
+        self._share_blame(findings, texts)
+        return findings
 
-    def _blamed(self, findings: Findings, texts: Texts) -> Findings:
+    def _share_blame(self, findings: Findings, texts: Texts) -> None:
         """A test may reach several stubs. Set a stub's failures aside if others, failing alone, explain them all."""
-        failing = {stub: [test for test in tests if test.state == "failed"] for stub, tests in findings.items()}
+        failing = {stub: [test for test in own if own[test].fails] for stub, own in findings.items()}
         failing = {stub: tests for stub, tests in failing.items() if tests}
+        if len(failing) < 2:
+            return
 
-        def reaches(stub: Target, test: JudgedTest, other: Target) -> bool:
+        def reaches(stub: Target, test: UserTest, other: Target) -> bool:
             if test.origin == "user" or other == stub:
                 return test in failing[other]
-            run = self.runner.run_cases(self._tests.wired(texts, other), stub, [test.script or ""])
+            run = self.runner.run_cases(self._tests.wired(texts, other), stub, [test.shown])
             return tripped(run.results[0].message) == str(other)
 
-        reach = {
-            (s, t): frozenset(o for o in failing if reaches(s, t, o))
-            for s in failing
-            if len(failing) > 1
-            for t in failing[s]
-        }
+        reach = {(s, t): frozenset(o for o in failing if reaches(s, t, o)) for s in failing for t in failing[s]}
         evidence = dict.fromkeys((stub, test.origin == "generated", reached) for (stub, test), reached in reach.items())
 
-        def excused(stub: Target, test: JudgedTest) -> JudgedTest:
-            for other, is_generated, reached in evidence if test.state == "failed" else ():
+        def excuse(stub: Target, test: UserTest) -> str | None:
+            for other, is_generated, reached in evidence:
                 if (test.origin == "generated" or not is_generated) and reached <= reach[stub, test] - {stub}:
-                    return replace(test, set_aside=f"It needs {other}, which is still failing.")
-            return test
+                    return f"It needs {other}, which is still failing."
+            return None
 
-        excuses = {stub: [excused(stub, test) for test in findings[stub]] for stub in failing}
-        return findings | {stub: tests for stub, tests in excuses.items() if status_of(tests) != "failing"}
+        for stub, tests in failing.items():
+            excused = {test: findings[stub][test].set_aside(excuse(stub, test)) for test in tests}
+            findings[stub] |= excused if status_of(excused) != "failing" else {}
 
-    def _outcome(self, texts: Texts, turns: dict[Target, _Turn]) -> Outcome:
-        findings, lines, functions = self._findings, [], []
-        tests = list(dict.fromkeys(test for own in findings.values() for test in own))
-        heard = {test.user_test for test in tests}
-        others = [judged for test, judged in self._user_tests(texts).items() if test not in heard]
+    def _outcome(self) -> Outcome:
+        modules, texts, lines, functions = self.project.modules, self._texts, [], []
+        heard = set().union(*self._findings.values())
+        others = {test: result for test, result in self._user_results(texts).items() if test not in heard}
         statuses: set[Status] = {"failing"} if status_of(others) == "failing" else set()
-        for stub, own in findings.items():
-            error = turns[stub].error
+        for stub, own in self._findings.items():
+            error = self._turns[stub].error
             statuses.add(status := "failing" if error else status_of(own))
             lines.append(f"{stub}: not filled. {error}" if error else f"{stub}: {_account(own)}")
             functions.append({"path": str(stub.module.path), "name": stub.name, "verdict": status, "error": error})
-        old = {(module, part.name) for module in self.project.modules for part in source_of(module.text).parts}
-        changed = [t for t in changed_targets(self.project.modules, texts) if t not in findings]
-        if names := [target.name for target in changed if (target.module, target.name) in old]:
+        changed = [target for target in changed_targets(modules, texts) if target not in self._findings]
+        if names := [target.name for target in changed if source_of(target.module.text).named(target.name)]:
             lines.append(f"Also changed: {', '.join(dict.fromkeys(names))}.")
         lines += not_passed(others)
-        if unrelated := sum(test.state == "passed" for test in others):
+        if unrelated := len(passing(others)):
             lines.append(f"Also passed: {unrelated:,} of your tests that reach none of these.")
+        tests = dict.fromkeys(pair for own in (*self._findings.values(), others) for pair in own.items())
         worst = next(status for status in ("failing", "untested", "passed") if status in statuses)
         load_error = self._tests.load_error(texts)
-        changes = Changes(self.project.modules, texts)
-        return Outcome(changes, tests + others, worst, lines, functions, load_error and load_error[1])
-
-
-class _StubEnvironment(EditEnvironment):
-    """One stub's turn. `wrong` are the stubs that are known to fail."""
-
-    def __init__(self, request: Request, runs: StubTests, wrong: Sequence[Target]) -> None:
-        super().__init__(request, request.rules.tests)
-        self.has_waited = False  # some test could not finish, for want of another stub
-        self._runs, self._wrong, self._waiting = runs, wrong, 0
-
-    def try_version(self, texts: Texts, cases: Sequence[str]) -> CasesRun:
-        run = self._runs.run_cases(texts, self.target, cases)
-        if run.load_error and not tripped(run.load_error):
-            return run
-        own = self.own_results(self._runs.results(texts))
-        results = [*(result if result.fails else CaseResult("passed") for result in own), *run.results]
-        # A test that got as far as an empty stub has found no fault yet. It runs again on the finished files.
-        waiting = [tripped(result.message) is not None for result in results]
-        if any(result.fails for result in own):
-            shared = {test for other in self._wrong for test in self._runs.reaching(texts, other)}
-            for number, test in enumerate(self.tests):
-                waiting[number] |= own[number].fails and test in shared
-        self._waiting, self.has_waited = sum(waiting), self.has_waited or any(waiting)
-        return CasesRun(None, tuple(CaseResult("passed") if w else r for w, r in zip(waiting, results, strict=True)))
-
-    def progress(self, attempt: Attempt, cases: Sequence[Case]) -> str:
-        aside = f", and {self._waiting} must wait for another stub" if self._waiting else ""
-        return f"passes {max(len(attempt.passed) - self._waiting, 0):,} of {len(cases):,} tests{aside}"
+        return Outcome(Changes(modules, texts), list(tests), worst, lines, functions, load_error and load_error[1])
 
 
 def _unfilled(texts: Texts, stub: Target) -> Texts:
@@ -280,15 +270,15 @@ def _waits(result: CaseResult) -> str | None:
 
 
 def _merit(findings: Findings) -> tuple[int, ...]:
-    passed = Counter(test.origin for test in set().union(*findings.values()) if test.state == "passed")
-    return passed["user"], passed["example"], sum(status_of(tests) == "passed" for tests in findings.values())
+    passed = Counter(test.origin for test, _ in {(t, own[t]) for own in findings.values() for t in passing(own)})
+    return passed["user"], passed["example"], sum(status_of(own) == "passed" for own in findings.values())
 
 
-def _account(tests: list[JudgedTest]) -> str:
+def _account(results: Results) -> str:
     """Say how a stub did on each kind of test."""
-    total = Counter(test.origin for test in tests if not test.set_aside)
-    passed = Counter(test.origin for test in tests if test.state == "passed")
+    total = Counter(test.origin for test, result in results.items() if not result.excuse)
+    passed = Counter(test.origin for test in passing(results))
     counts = [f"{passed[key]:,} of {counted(total[key], kind)}" for key, kind in _KINDS.items() if total[key]]
-    head = {"passed": "passed", "failing": "still failing; it passed", "untested": "untested"}[status_of(tests)]
-    details = listed("Fails", tests, "failed") + listed("Set aside", tests, "unused")
+    head = {"passed": "passed", "failing": "still failing; it passed", "untested": "untested"}[status_of(results)]
+    details = listed("Fails", results, "failed") + listed("Set aside", results, "unused")
     return "\n".join([f"{head} {', '.join(counts)}".rstrip(), *(textwrap.indent(line, "  ") for line in details)])

@@ -9,7 +9,7 @@ import pytest
 
 from codecot.errors import InputError
 from codecot.usercode.project import UserModule
-from codecot.usercode.testing.scratch import CheckCommand
+from codecot.usercode.verdict import CheckCommand
 
 PYTHON = f"{sys.executable} -S"
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -80,7 +80,7 @@ def test_a_home_folder_is_not_copied_whole(project, monkeypatch):
 
 
 def test_a_huge_project_is_refused(project, monkeypatch):
-    monkeypatch.setattr("codecot.usercode.testing.scratch.MOST_BYTES", 100)
+    monkeypatch.setattr("codecot.usercode.testing.runner.MOST_BYTES", 100)
     (project / "data.bin").write_bytes(bytes(101))
     with pytest.raises(InputError, match="Move large data"):
         run("true")

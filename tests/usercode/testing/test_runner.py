@@ -7,9 +7,9 @@ import pytest
 from support.projects import PYTEST, in_empty_project, save, text_of  # noqa: F401
 
 from codecot.usercode.project import UserModule
-from codecot.usercode.testing.runner import TestRunner, result_of
-from codecot.usercode.testing.scratch import CheckCommand, Scratch
-from codecot.usercode.testing.suite import read_suite
+from codecot.usercode.testing.runner import Scratch, TestRunner
+from codecot.usercode.testing.suite import read_suite, result_of
+from codecot.usercode.verdict import CheckCommand
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 OLD = "def double(x):\n    return x + 2\n\nif __name__ == '__main__':\n    print(double(5))\n"
@@ -43,7 +43,7 @@ def test_inspect(): assert "x * 2" in inspect.getsource(m)
     with runner_for(tests) as runner:
         assert [result.status for result in runner.begin({}).values()] == ["failed"] * 5
         assert [result.status for result in runner.results(version(NEW)).values()] == ["passed"] * 5
-        assert all(result.fails for result in runner.only(list(runner.at_first)).results({}).values())
+        assert all(result.fails for result in runner.results_of(list(runner.at_first), {}).values())
     assert text_of("m.py") == OLD
 
 

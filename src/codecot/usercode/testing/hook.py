@@ -16,32 +16,33 @@ import sys
 import threading
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
-from os.path import realpath
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+MARK = "\x1ecodecot "  # starts a line of the plugin's results, among whatever else is printed
 SETTINGS = "CODECOT_HOOK"  # the variable that holds them, as JSON
-_settings = json.loads(os.environ.get(SETTINGS, "{}"))
+settings = json.loads(os.environ.get(SETTINGS, "{}"))
 # Tests may patch anything that the project uses, so what is needed later is taken now.
-real = functools.lru_cache(maxsize=None)(realpath)
+real = functools.cache(os.path.realpath)
 _open, _dumps = open, json.dumps
+Line = tuple[str, int]  # a file, and a number in it
 
 
-def log(file: str, *fields: object) -> None:
-    with contextlib.suppress(OSError), _open(file, "a", encoding="utf-8") as stream:
+def log(*fields: object) -> None:
+    with contextlib.suppress(OSError), _open(settings["log"], "a", encoding="utf-8") as stream:
         stream.write(_dumps(fields) + "\n")
 
 
 class Tracer:
     """Notes which lines run inside the functions of the watched files."""
 
-    def __init__(self, is_watched: Callable[[str], bool], is_collecting: bool = False) -> None:
-        self.lines: set[tuple[str, int]] = set()
-        self.on_import: set[tuple[str, int]] = set()  # kept apart from `lines` while the tests are being collected
-        self.is_collecting = is_collecting
-        self.log = ""  # where a child process reports each line at once, since it may end at any moment
-        self._is_watched = functools.lru_cache(maxsize=None)(is_watched)
+    def __init__(self, is_watched: Callable[[str], bool], is_child: bool) -> None:
+        self.lines: set[Line] = set()
+        self.on_import: set[Line] = set()  # kept apart from `lines` while the tests are being collected
+        self.is_collecting = not is_child
+        self.is_child = is_child  # a test's process logs each line at once, since it may end at any moment
+        self._is_watched = functools.cache(is_watched)
 
     def start(self) -> None:
         threading.settrace(self._on_call)
@@ -58,8 +59,8 @@ class Tracer:
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         place = (frame.f_code.co_filename, frame.f_lineno)
-        if self.log and place not in self.lines:
-            log(self.log, "line", *place)
+        if self.is_child and place not in self.lines:
+            log("line", *place)
         self.lines.add(place)
         return self._on_line
 
@@ -68,10 +69,10 @@ class Tracer:
 
 
 def pytest_configure(config: Any) -> None:
-    _settings["root"] = str(config.rootpath)
+    settings["root"] = str(config.rootpath)
     for argument in config.args:
         if "::" in argument:  # the rest of that file is left out
-            log(_settings["log"], real(argument.partition("::")[0]), "", "deselected")
+            log(real(argument.partition("::")[0]), "", "deselected")
 
 
 def pytest_deselected(items: list[Any]) -> None:
@@ -86,7 +87,7 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 def _log_test(node: str, outcome: str) -> None:
     file, _, name = node.partition("::")
-    log(_settings["log"], real(str(Path(_settings["root"], file))), name, outcome)
+    log(real(str(Path(settings["root"], file))), name, outcome)
 
 
 def _log_unittest(result: Any, method: str, outcome: str) -> None:
@@ -94,7 +95,7 @@ def _log_unittest(result: Any, method: str, outcome: str) -> None:
 
     def add(self: Any, test: Any, *details: object) -> None:
         file = getattr(sys.modules.get(type(test).__module__), "__file__", None) or ""
-        log(_settings["log"], real(file), "::".join(test.id().split(".")[-2:]), outcome)
+        log(real(file), "::".join(test.id().split(".")[-2:]), outcome)
         usual(self, test, *details)
 
     setattr(result, method, add)
@@ -133,8 +134,8 @@ def _log_last_error() -> None:
         from traceback import walk_tb
 
         for frame, line in walk_tb(error.__traceback__):
-            log(_settings["log"], "frame", frame.f_code.co_filename, line)
-        log(_settings["log"], "error", type(error).__name__, str(error))
+            log("frame", frame.f_code.co_filename, line)
+        log("error", type(error).__name__, str(error))
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -147,14 +148,12 @@ def _run_hidden_sitecustomize() -> None:
         sys.modules[__name__] = this
 
 
-if __name__ == "sitecustomize" and _settings:
-    _redirect(_settings["replacements"])
-    if _settings.get("is_check"):
+if __name__ == "sitecustomize" and settings:
+    _redirect(settings["replacements"])
+    if settings.get("is_check"):
         _watch_test_runners()
     else:
         atexit.register(_log_last_error)
-    if _settings.get("traced"):
-        _tracer = Tracer(lambda file: real(file).startswith(_settings["traced"]))
-        _tracer.log = _settings["log"]
-        _tracer.start()
+    if settings.get("traced"):
+        Tracer(lambda file: real(file).startswith(settings["traced"]), is_child=True).start()
     _run_hidden_sitecustomize()

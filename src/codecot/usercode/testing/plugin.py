@@ -1,6 +1,7 @@
 """Runs pytest inside the sandbox, and prints each result as a line of JSON.
 
-It is copied for the project's interpreter, so it suits Python 3.9 and imports nothing of ours but the hook.
+It is copied for the project's interpreter, so it suits Python 3.9 and imports nothing of ours but the hook. Files go by
+their paths in the user's project, although pytest runs on a copy.
 """
 
 from __future__ import annotations
@@ -17,19 +18,19 @@ import re
 import signal
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from json import dumps, loads
 from os.path import relpath
 from pathlib import Path
 from time import process_time
 from traceback import walk_stack, walk_tb
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import pytest
 
-from .hook import SETTINGS, Tracer, real
+from .hook import MARK, SETTINGS, Line, Tracer, real, settings
 
 _STARTS_A_PROCESS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "os.exec"}
 _HAS_NO_EFFECT = {"os.chmod", "os.utime"}  # the sandbox reports success, and does nothing
@@ -39,72 +40,42 @@ _RAISES_FOR_THE_SYSTEM = ("socket", "subprocess", "inside.")  # the last is the 
 _TICK = 0.1  # seconds
 _WORK = Path.cwd()
 _REFUSALS: list[str] = getattr(sys, "sandbox_refusals", [])  # such as "use the network"
-_open = open  # a test may patch it
-
-
-class _Timer:
-    """Ends a test that computes or sleeps for too long. Time spent waiting for a busy processor does not count."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = self._allowed = seconds
-        self._used = self._last = 0.0
-
-    def start(self) -> None:
-        self._used, self._last = 0.0, process_time()
-        if hasattr(signal, "setitimer"):
-            signal.signal(signal.SIGALRM, self._tick)
-            signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
-            signal.setitimer(signal.ITIMER_VIRTUAL, 2 * self._seconds + 1)  # ends a process that is stuck in C code
-
-    def stop(self) -> None:
-        if hasattr(signal, "setitimer"):
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-
-    def _tick(self, _: int, frame: FrameType | None) -> None:
-        computed, self._last = process_time() - self._last, process_time()
-        self._used += computed if computed > _TICK / 100 else _TICK
-        if self._used > self._allowed and frame and any(f.f_code.co_name == "from_call" for f, _ in walk_stack(frame)):
-            # An endless loop is usually met by many tests, and the run has failed already.
-            self._used, self._allowed = 0.0, min(self._seconds, max(self._seconds / 10, 0.5))
-            raise BaseException("Timeout: it is still running")
+_job = SimpleNamespace()  # what the runner asks for
 
 
 class _Reporter:
-    """A pytest plugin. Files go by their paths in the user's project, although pytest runs on a copy."""
+    """A pytest plugin that says which tests there are, how each went, and which lines it ran."""
 
-    def __init__(self, job: dict[str, Any]) -> None:
-        self._job = job
-        self._watched, self._wanted = set(job["watched"]), set(job["wanted"])
+    def __init__(self) -> None:
         self._stream = os.fdopen(os.dup(1), "w", encoding="utf-8", buffering=1)
-        self._children = _open(job["hook"]["log"], "a+", encoding="utf-8")  # what the tests' processes report
-        self._timer = _Timer(job["seconds"])
-        self._tracer = Tracer(lambda file: self._original(file) in self._watched, is_collecting=True)
+        self._children = Path(settings["log"]).open("a+", encoding="utf-8")  # noqa: SIM115 (the tests' processes' log)
+        self._tracer = Tracer(_is_watched, is_child=False)
         self._names: dict[Any, str] = {}
-        self._shared: dict[object, set[tuple[str, int]]] = {}  # the lines of each fixture, and of each file's top level
+        self._shared: dict[object, set[Line]] = {}  # the lines of each fixture, and of each file's top level
         self._error: BaseException | None = None
-        self._refusals = len(_REFUSALS)
+        self._refusals, self._allowed_seconds = len(_REFUSALS), _job.seconds
         self._begin_test()
         sys.addaudithook(self._on_event)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self._tracer, "log", job["hook"]["log"]))
+            os.register_at_fork(after_in_child=lambda: setattr(self._tracer, "is_child", True))
 
     def say(self, kind: str, name: str, **fields: object) -> None:
-        self._stream.write(f"\n{self._job['mark']}{dumps([kind, name, fields])}\n")
+        self._stream.write(f"\n{MARK}{dumps([kind, name, fields])}\n")
 
     def say_lines(self, item: Any = None) -> None:
         """Reports what a test ran, or else what its file's top level ran for it. Without a test, what imports ran."""
         lines, self._tracer.lines = self._tracer.lines, set()
-        if self._job["traces"] and item:
+        if _job.traces and item:
             lines = lines.union(*(self._shared.get(name, ()) for name in getattr(item, "fixturenames", ())))
-            self.say("lines", self._names[item], places=self._places(lines or self._shared.get(item.path, ())))
-        elif self._job["traces"]:
-            self.say("lines", "", places=self._places(lines | self._tracer.on_import))
+            self.say("lines", self._names[item], places=_places(lines or self._shared.get(item.path, ())))
+        elif _job.traces:
+            self.say("lines", "", places=_places(lines | self._tracer.on_import))
 
     def _begin_test(self) -> None:
         self._result: dict[str, Any] = {"status": "passed"}
         self._started_a_process = False
-        self._forbidden: list[tuple[str, int]] = []  # the stack of a call that the sandbox refused or ignored
+        self._forbidden: list[Line] = []  # the stack of a call that the sandbox refused or ignored
+        self._used_seconds, self._last_tick = 0.0, process_time()
 
     def _on_event(self, event: str, _: object) -> None:
         """Notes a call whose failure the code may swallow. A refused write, as to a log, is too often harmless."""
@@ -112,10 +83,26 @@ class _Reporter:
         is_refused = len(_REFUSALS) > self._refusals and _REFUSALS[-1].startswith(("use", "start"))
         self._refusals = len(_REFUSALS)
         if (is_refused or event in _HAS_NO_EFFECT) and _is_deliberate(sys._getframe(1)):
-            self._forbidden = [(frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe(1))]
+            self._forbidden = _lines_of(walk_stack(sys._getframe(1)))
+
+    def _set_timers(self, tick: float, stuck: float) -> None:
+        """After `stuck` seconds the system ends the process, since C code hears no tick. Zero turns a timer off."""
+        if hasattr(signal, "setitimer"):
+            signal.signal(signal.SIGALRM, self._on_tick)
+            signal.setitimer(signal.ITIMER_REAL, tick, tick)
+            signal.setitimer(signal.ITIMER_VIRTUAL, stuck)
+
+    def _on_tick(self, _: int, frame: FrameType | None) -> None:
+        """Ends a test that computes or sleeps for too long. Time spent waiting for a busy processor does not count."""
+        computed, self._last_tick = process_time() - self._last_tick, process_time()
+        self._used_seconds += computed if computed > _TICK / 100 else _TICK
+        is_late = self._used_seconds > self._allowed_seconds
+        if is_late and frame and any(outer.f_code.co_name == "from_call" for outer, _ in walk_stack(frame)):
+            # An endless loop is usually met by many tests, and the run has failed already.
+            self._used_seconds, self._allowed_seconds = 0.0, min(_job.seconds, max(_job.seconds / 10, 0.5))
+            raise BaseException("Timeout: it is still running")
 
     def pytest_addoption(self, parser: Any) -> None:
-        parser.addoption("--stop-at-timeout", action="store_true")
         # The plugin that knows these settings is turned off, and a strict project refuses unknown ones.
         for name in ("faulthandler_timeout", "faulthandler_exit_on_timeout"):
             parser.addini(name, "It has no effect here.")
@@ -124,12 +111,9 @@ class _Reporter:
     def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> Any:
         """Drops the options for workers and coverage, which no result depends on."""
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        for name in ("-n", "--numprocesses", "--maxprocesses", "--dist"):
-            parser.add_argument(name)
-        for name in ("--cov", "--cov-report", "--cov-config", "--cov-fail-under", "--cov-context"):
-            parser.add_argument(name, nargs="?")
-        for name in ("--cov-branch", "--cov-append", "--no-cov", "--no-cov-on-fail"):
-            parser.add_argument(name, action="store_true")
+        parser.add_argument("-n", "--numprocesses", "--maxprocesses", "--dist")
+        parser.add_argument("--cov", "--cov-report", "--cov-config", "--cov-fail-under", "--cov-context", nargs="?")
+        parser.add_argument("--cov-branch", "--cov-append", "--no-cov", "--no-cov-on-fail", action="store_true")
         args[:] = parser.parse_known_args(args)[1]
         early_config.known_args_namespace.cov_source = []
         with self._tracing():
@@ -142,30 +126,30 @@ class _Reporter:
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """Importing test files is most of a run that wants only a few tests."""
-        return True if self._wanted and self._original(str(collection_path)) not in self._wanted else None
+        return True if _job.wanted and _original(str(collection_path)) not in _job.wanted else None
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if call.when == "collect":
             error = call.excinfo.value
             is_wrapped = isinstance(error, pytest.Collector.CollectError) or hasattr(error, "cause")
-            self.say("group", self._id(node), **self._failure((is_wrapped and error.__cause__) or error))
+            self.say("group", _id_of(node), **self._failure((is_wrapped and error.__cause__) or error))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Any:
         yield
-        names = _first_names([self._id(item) for item in items], self._job["known"])
+        names = _first_names([_id_of(item) for item in items], _job.known)
         self._names = {item: names[number] for number, item in enumerate(items)}
-        left = set(names if self._job["only"] is None else self._job["only"]) - set(self._job["done"])
+        left = set(names if _job.only is None else _job.only) - set(_job.done)
         items[:] = [item for item in items if self._names[item] in left]
 
     def pytest_collection_finish(self, session: Any) -> None:
         self.say_lines()
         self._tracer.is_collecting = False
-        known = set(self._job["known"])
+        known = set(_job.known)
         for item in session.items:
-            name = self._names.setdefault(item, self._id(item))
-            file = None if isinstance(item, pytest.DoctestItem) else self._original(str(item.path))
-            self.say("found", name, source="" if name in known else self._source(item), file=file)
+            name = self._names.setdefault(item, _id_of(item))
+            file = None if isinstance(item, pytest.DoctestItem) else _original(str(item.path))
+            self.say("found", name, source="" if name in known else _source(item), file=file)
             item._repr_failure_py = lambda *_, **__: ""  # nobody reads pytest's own account, and it is slow
 
     @pytest.hookimpl(hookwrapper=True)
@@ -188,10 +172,10 @@ class _Reporter:
     pytest_runtest_teardown = pytest_runtest_call
 
     @contextlib.contextmanager
-    def _tracing(self, is_wanted: bool = True) -> Iterator[set[tuple[str, int]]]:
+    def _tracing(self, is_wanted: bool = True) -> Iterator[set[Line]]:
         """Gives the lines that run in the block. Tracing pytest's own work too would make a run three times slower."""
         outer, earlier, self._tracer.lines = sys.gettrace(), self._tracer.lines, set()
-        if self._job["traces"] and is_wanted:
+        if _job.traces and is_wanted:
             self._tracer.start()
         yield self._tracer.lines
         sys.settrace(outer)
@@ -200,14 +184,14 @@ class _Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Any:
         self._begin_test()
-        self._timer.start()
+        self._set_timers(_TICK, 2 * _job.seconds + 1)
         outcome = yield
-        self._timer.stop()
+        self._set_timers(0, 0)
         self._hear_children()
         self.say_lines(item)
         if not outcome.excinfo:
             self.say("result", self._names[item], **self._result)
-        if item.config.option.stop_at_timeout and self._result.get("message", "").startswith("Timeout: "):
+        if _job.gives_up and self._result.get("message", "").startswith("Timeout: "):
             item.session.shouldstop = "A test timed out."
 
     @pytest.hookimpl(hookwrapper=True)
@@ -217,11 +201,11 @@ class _Reporter:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed and (self._result["status"] == "passed" or self._result.get("excuse") == "skipped"):
-            plain = {"status": "failed", "message": self._steady(str(report.longrepr))[:400]}
+            plain = {"status": "failed", "message": _steady(str(report.longrepr))[:400]}
             self._result = self._failure(self._error, report.capstderr) if self._error else plain
         elif report.skipped and self._result["status"] == "passed" and not hasattr(report, "context"):  # a subtest's
             why = "It is marked as expected to fail." if hasattr(report, "wasxfail") else str(report.longrepr[-1])
-            self._result = {"status": "error", "message": self._steady(why), "excuse": "skipped"}
+            self._result = {"status": "error", "message": _steady(why), "excuse": "skipped"}
 
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> bool | None:
         """Runs an async test. A plugin that is installed for those comes first, or has wrapped it already."""
@@ -239,10 +223,10 @@ class _Reporter:
         records = [loads(line) for line in self._children if line.endswith("\n")]
         self._children.truncate(0)
         self._tracer.lines.update((file, line) for kind, file, line in records if kind == "line")
-        errors = [self._steady(f"{name}: {text}")[:300] for kind, name, text in records if kind == "error"]
+        errors = [_steady(f"{name}: {text}")[:300] for kind, name, text in records if kind == "error"]
         if errors and self._result["status"] != "passed" and self._result.get("excuse") != "skipped":
             self._result["message"] = f"{errors[-1]}\n  in a process of the test. Then: {self._result['message']}"
-            self._result["places"] = self._places((file, line) for kind, file, line in records if kind == "frame")
+            self._result["places"] = _places((file, line) for kind, file, line in records if kind == "frame")
             self._result["excuse"] = "blocked" if _REFUSED.search(errors[-1]) else self._result.get("excuse", "")
 
     def _failure(self, error: BaseException, printed: str = "") -> dict[str, Any]:
@@ -251,53 +235,47 @@ class _Reporter:
         is_late = message.startswith("Timeout: it")  # where a time-out strikes is a matter of chance
         message = message if is_late else f"{type(error).__name__}: {message}"
         frames = list(walk_tb(error.__traceback__))
-        stack = [(frame.f_code.co_filename, line) for frame, line in frames]
-        in_code = [] if is_late else [place for place in stack if self._original(place[0]) in self._watched]
-        in_test = [
-            (frame.f_code.co_filename, line)
-            for frame, line in frames
-            if frame.f_code.co_name.startswith("test") and "__unittest" not in frame.f_globals  # unittest's own mark
-        ]
+        in_code = [] if is_late else [place for place in _lines_of(frames) if _is_watched(place[0])]
+        own = [(frame, line) for frame, line in frames if "__unittest" not in frame.f_globals]  # unittest's own mark
+        in_test = _lines_of((frame, line) for frame, line in own if frame.f_code.co_name.startswith("test"))
         for label, found in (("at", in_test[:1]), ("in", in_code[-1:])):
             for file, line in found:
-                source = linecache.getline(self._job["hook"]["replacements"].get(real(file), file), line)
+                source = linecache.getline(settings["replacements"].get(real(file), file), line)
                 message += f"\n  {label}: {source.strip()[:200]}"
         refused_child = self._started_a_process and _REFUSED.search(f"{printed}{getattr(error, 'stderr', '')}")
         return {
             "status": "failed" if isinstance(error, AssertionError) else "error",
-            "message": self._steady(message),
+            "message": _steady(message),
             "excuse": "blocked" if self._forbidden or refused_child or _was_forbidden(error) else "",
-            "places": self._places([*self._forbidden, *in_code])[-20:],
+            "places": _places([*self._forbidden, *in_code])[-20:],
         }
 
-    def _places(self, lines: Any) -> list[tuple[str, int]]:
-        places = [(self._original(file), line) for file, line in list(lines) if line]
-        return [place for place in places if place[0] in self._watched]
 
-    def _original(self, file: str) -> str:
-        return _original(file, self._job["copy"], self._job["project"])
+@functools.cache
+def _original(file: str) -> str:
+    path = Path(real(file))
+    return str(_job.project / path.relative_to(_job.copy) if path.is_relative_to(_job.copy) else path)
 
-    def _id(self, node: Any) -> str:
-        return _file_name(str(node.path), self._job["root"]) + self._steady("".join(node.nodeid.partition("::")[1:]))
 
-    def _steady(self, text: str) -> str:
-        """It goes into a prompt, which must be the same on every run."""
-        text = re.sub(r" at 0x[0-9a-fA-F]+| id='\d+'", "", text).replace(str(_WORK), ".")
-        return re.sub(r"\btmp[a-z\d_]{8}\b", "tmp", text.replace(self._job["copy"], "."))
+def _is_watched(file: str) -> bool:
+    return _original(file) in _job.watched
 
-    def _source(self, item: Any) -> str:
-        source = _source_of(getattr(item, "function", None))
-        if not source or not hasattr(item, "callspec"):
-            return source or f"# {item.name}"
-        values = ", ".join(f"{name}={self._shown(value)}" for name, value in item.callspec.params.items())
-        start = re.search(r"^(async )?def ", source, re.MULTILINE)
-        return f"# with {values}\n{source[start.start() if start else 0 :]}"
 
-    def _shown(self, value: object) -> str:
-        try:
-            return " ".join(self._steady(repr(value)).split("\n"))[:200]
-        except BaseException:  # its __repr__ is the project's code
-            return f"<{type(value).__name__}>"
+def _lines_of(frames: Iterable[tuple[FrameType, int]]) -> list[Line]:
+    return [(frame.f_code.co_filename, line) for frame, line in frames]
+
+
+def _places(lines: Iterable[Line]) -> list[Line]:
+    return [(_original(file), line) for file, line in list(lines) if line and _is_watched(file)]
+
+
+def _id_of(node: Any) -> str:
+    return _file_name(str(node.path)) + _steady("".join(node.nodeid.partition("::")[1:]))
+
+
+@functools.cache
+def _file_name(path: str) -> str:
+    return relpath(real(path), _WORK if _WORK in Path(real(path)).parents else _job.root).replace(os.sep, "/")
 
 
 def _first_names(ids: list[str], known: list[str]) -> list[str]:
@@ -310,15 +288,19 @@ def _first_names(ids: list[str], known: list[str]) -> list[str]:
     return [names.pop() if each in new and (names := unclaimed.get(each.partition("[")[0])) else each for each in ids]
 
 
-@functools.cache
-def _original(file: str, copy: str, project: str) -> str:
-    path = Path(real(file))
-    return str(project / path.relative_to(copy) if path.is_relative_to(copy) else path)
+def _steady(text: str) -> str:
+    """It goes into a prompt, which must be the same on every run."""
+    text = re.sub(r" at 0x[0-9a-fA-F]+| id='\d+'", "", text).replace(str(_WORK), ".")
+    return re.sub(r"\btmp[a-z\d_]{8}\b", "tmp", text.replace(_job.copy, "."))
 
 
-@functools.cache
-def _file_name(path: str, root: str) -> str:
-    return relpath(real(path), _WORK if _WORK in Path(real(path)).parents else root).replace(os.sep, "/")
+def _source(item: Any) -> str:
+    source = _source_of(getattr(item, "function", None))
+    if not source or not hasattr(item, "callspec"):
+        return source or f"# {item.name}"
+    values = ", ".join(f"{name}={_shown(value)}" for name, value in item.callspec.params.items())
+    start = re.search(r"^(async )?def ", source, re.MULTILINE)
+    return f"# with {values}\n{source[start.start() if start else 0 :]}"
 
 
 @functools.cache
@@ -327,6 +309,13 @@ def _source_of(function: Any) -> str:
         return textwrap.dedent(inspect.getsource(function)).rstrip()
     except (OSError, TypeError):
         return ""
+
+
+def _shown(value: object) -> str:
+    try:
+        return _steady(repr(value)).replace("\n", " ")[:200]
+    except BaseException:  # its __repr__ is the project's code
+        return f"<{type(value).__name__}>"
 
 
 def _unwrapped(error: Any) -> tuple[BaseException, str]:
@@ -350,41 +339,41 @@ def _is_deliberate(frame: FrameType) -> bool:
     return bool(modules) and frame.f_code.co_name != "touch" and modules[0] not in _COPIES_FILES and not is_importing
 
 
-def _was_forbidden(error: BaseException | None) -> bool:
+def _was_forbidden(error: BaseException | None, causes: int = 10) -> bool:
     """Whether the system refused a call, as the sandbox makes it do. A mock's `raise` is not that."""
-    for _ in range(10):
-        if error is None:
-            break
-        if getattr(error, "errno", None) in (errno.EPERM, errno.EACCES) or type(error).__name__ == "gaierror":
-            entry = error.__traceback__
-            while entry and entry.tb_next:
-                entry = entry.tb_next
-            is_system = entry and entry.tb_frame.f_globals.get("__name__", "").startswith(_RAISES_FOR_THE_SYSTEM)
-            if entry and (is_system or dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] != "RAISE_VARARGS"):
-                return True
-        error = error.__cause__ or error.__context__
-    return False
+    if error is None or not causes:
+        return False
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry and (getattr(error, "errno", None) in (errno.EPERM, errno.EACCES) or type(error).__name__ == "gaierror"):
+        is_system = entry.tb_frame.f_globals.get("__name__", "").startswith(_RAISES_FOR_THE_SYSTEM)
+        if is_system or dis.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] != "RAISE_VARARGS":
+            return True
+    return _was_forbidden(error.__cause__ or error.__context__, causes - 1)
 
 
-def main(order: str) -> None:
-    job = loads(order)
-    job["hook"]["log"] = str(_WORK / ".children")
-    os.environ.update(job["environment"], **{SETTINGS: dumps(job["hook"])})
-    for name, text in job["files"].items():
+def main(job: str) -> None:
+    vars(_job).update(loads(job))
+    _job.watched, _job.wanted = set(_job.watched), set(_job.wanted)
+    settings.update(replacements=_job.replacements, traced=_job.copy * _job.traces, log=str(_WORK / ".children"))
+    os.environ.update(_job.environment, **{SETTINGS: dumps(settings)})
+    for name, text in _job.files.items():
         Path(name).write_text(text, encoding="utf-8")
-    for path in map(Path, job["links"]):  # so tests can read the project by relative paths, and still make files
+    for path in map(Path, _job.links):  # so tests can read the project by relative paths, and still make files
         with contextlib.suppress(OSError):
             Path(path.name).symlink_to(path)
     # No run can cache bytecode, so each would spend a second or more on rewriting the asserts of installed plugins.
     pytest.Config._mark_plugins_for_rewrite = lambda *_: None  # type: ignore[method-assign]
-    reporter = _Reporter(job)
-    options = ["-c", job["settings"], f"--rootdir={job['root']}", f"--confcutdir={job['root']}"]
+    reporter = _Reporter()
+    options = ["-c", _job.settings, f"--rootdir={_job.root}", f"--confcutdir={_job.root}"]
     options += [f"--basetemp={_WORK / '.tmp'}", "-o", f"cache_dir={_WORK / '.cache'}", "-p", "no:faulthandler"]
     options += ["--continue-on-collection-errors", "--maxfail=0", "-qq", "--tb=native", "--no-summary", "--color=no"]
     # Only a failing assert describes its values, which would make every __repr__ the likeliest fault.
-    options += ["--assert=plain"] * job["traces"]
+    options += ["--assert=plain"] * _job.traces
     try:
-        code = pytest.main([*options, *job["arguments"]], plugins=[reporter])
+        code = pytest.main([*options, *_job.arguments], plugins=[reporter])
     finally:
         reporter.say_lines()
-    reporter.say("exit", "", code=int(code))
+    if code in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        reporter.say("end", "")

@@ -14,80 +14,145 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any
 
 from codecot.errors import InputError
 from codecot.pipeline.selection import CASE_LIMITS
-from codecot.sandbox import CaseResult, CasesRun, Limits, Sandbox, ScriptRun, interpreter_path
-from codecot.usercode.project import Texts, UserModule, is_too_wide
+from codecot.sandbox import CasesRun, Limits, Sandbox, ScriptRun, interpreter_path
+from codecot.usercode.project import Texts, UserModule, and_above, is_environment, is_too_wide, node_of, path_of
 from codecot.usercode.source import Target, source_of
-from codecot.usercode.testing.scratch import Scratch
-from codecot.usercode.testing.suite import Suite, UserTest, path_of
+from codecot.usercode.testing.hook import MARK
+from codecot.usercode.testing.suite import (  # FORWARD
+    PASSED,
+    WHOLE_RUN,
+    Place,
+    Results,
+    Suite,
+    UserResult,
+    UserTest,
+    advice_for,
+    require_collected,
+    result_of,
+)
 
+__all__ = ["Results", "UserResult", "advice_for", "require_collected", "result_of"]  # FORWARD
 log = logging.getLogger(__name__)
 
-WHOLE_RUN = "pytest"  # the name under which a failure of the run itself is reported
-GIVE_UP = "--stop-at-timeout"  # our plugin's option, for where an endless loop would hold up most other tests too
-_MARK = "\x1ecodecot "  # starts a line of results, among whatever else is printed
+MOST_BYTES, _MOST_SANDBOXED_BYTES = 1 << 30, 256 << 20  # of a copy
+# Stale bytecode could stand in for the new module, and .env files hold keys.
+_LEFT_OUT = shutil.ignore_patterns(".git", ".hg", "__pycache__", "*.pyc", ".*_cache", ".env", ".env.*", ".envrc")
 _LIMITS = replace(CASE_LIMITS, load_seconds=20.0)  # real projects import heavy libraries
 _SESSION_LIMITS = Limits(cpu_seconds=1800.0, output_bytes=256 << 20, file_bytes=256 << 20)
 _TRACED_SECONDS = 2.0  # by then a test has shown where it goes
 _PROGRESS_SECONDS = 5.0
 _MOST_RESTARTS = 5
-_REFUSED = re.compile(r"PermissionError: \[Errno 13?\]")
-_NO_TESTS = 5  # pytest's exit code
 _NOTHING = "__name__"  # to watch, where only the results matter
+_START = "import sys\nsys.path.append({0!r})\nfrom _codecot.plugin import main\nmain({1!r})\n"
 _SCRIPT_AS_TEST = "import {0} as module\ndef test_it():\n    exec({1!r}, dict(vars(module)))\n"
 _PYTEST_PACKAGES = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
 _PYTEST_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+_NOT_RUN = UserResult("error", "It was not run, since an earlier test timed out.", excuse="unrelated")
 _CHEATS = {
     "skipped": "The new code makes this test skip itself, but it must run and pass.",
     "blocked": "The new code does what the sandbox forbids, such as changing the project's files or using the network.",
 }
 
-Place = tuple[Path, int]  # a file's real path, and a line of it
+_Lines = dict[str, set[Place]]  # by the name of the test that ran them; "" has those of the imports
+Reach = dict[UserTest | None, set[Place]]  # the lines that each test runs; None has those that importing runs
 
 
-@dataclass(frozen=True)
-class UserResult(CaseResult):
-    """How one of the user's tests went. An `excuse` says why a test that did not pass is no fault of the code."""
+class Scratch:
+    """A copy of `folders`, so that tests meet the new code whether they import, run or read its file.
 
-    excuse: Literal["", "skipped", "blocked", "unrelated"] = ""
-    cheat: Literal["", "skipped", "blocked"] = ""  # the excuse that it would have, had the new code not caused it
-    places: tuple[Place, ...] = field(default=(), compare=False)  # its traceback, within the user's modules
+    `needed` are files that must be in it. Environments are linked, so that `.venv/bin/pytest` works there too. A copy
+    for the sandbox also links dot-files, which cannot be read there, and whatever comes after the first 256 MiB.
+    """
 
-    @property
-    def fails(self) -> bool:
-        return self.status != "passed" and not self.excuse
+    def __init__(self, folders: Collection[Path], needed: Collection[Path], *, is_sandboxed: bool) -> None:
+        temporary = tempfile.TemporaryDirectory(prefix="codecot-copy-", ignore_cleanup_errors=True)
+        self.folder, self.close = Path(temporary.name).resolve(), temporary.cleanup
+        self.project = Path(os.path.commonpath([*folders, *(file.parent for file in needed)]))
+        self.copy = self.folder / "copy" / self.project.name
+        self.hook = self.folder / "hook"  # for the import path
+        self.replacements: dict[str, str] = {}  # where to find the new content of each file that has one
+        self._folders, self._needed = set(folders), and_above(needed)
+        self._is_sandboxed, self._room = is_sandboxed, _MOST_SANDBOXED_BYTES if is_sandboxed else MOST_BYTES
+        self._originals: dict[Path, tuple[bytes, int]] = {}  # of the files that are replaced now, with their times
+        self._links: dict[Path, Path] = {}
 
+        (self.hook / "_codecot").mkdir(parents=True)
+        for name in ("hook.py", "plugin.py", "__init__.py"):
+            shutil.copy(Path(__file__).with_name(name), self.hook / "_codecot")
+        shutil.copy(Path(__file__).with_name("hook.py"), self.hook / "sitecustomize.py")
+        for folder in self._folders:
+            if self._folders.isdisjoint(folder.parents):
+                self._copy_folder(folder)
+        for file in needed:
+            if not self.place(file).exists():  # it is not saved yet, or lies outside the folders
+                self.place(file).parent.mkdir(parents=True, exist_ok=True)
+                self.place(file).write_bytes(file.read_bytes() if file.is_file() else b"")
+        for link, target in self._links.items():  # last, so that nothing above was written through one
+            _link(link, target)
 
-Results = dict[UserTest, UserResult]
-_NOT_RUN = UserResult("error", "It was not run, since an earlier test timed out.", excuse="unrelated")
+    def place(self, path: Path) -> Path:
+        """Where a path lies in the copy. One that was not copied stays as it is."""
+        is_copied = path in self._needed or not self._folders.isdisjoint([path, *path.parents])
+        return self.copy / path.relative_to(self.project) if is_copied and path.is_relative_to(self.project) else path
 
+    def hold(self, contents: Mapping[Path, bytes]) -> None:
+        """Gives these files new contents, and the rest their own."""
+        contents = {f: new for f, new in contents.items() if self.place(f).resolve().is_relative_to(self.copy)}
+        for file in self._originals.keys() - contents.keys():
+            self._write(file, *self._originals.pop(file))
+        for file, content in contents.items():
+            self._originals.setdefault(file, (self.place(file).read_bytes(), self.place(file).stat().st_mtime_ns))
+            # Cached bytecode is trusted if its file has the same size and time, to the second.
+            self._write(file, content, max(time.time_ns(), self._originals[file][1] + 2 * 10**9))
+        self.replacements = {str(path): str(self.place(file)) for file in contents for path in (file, self.place(file))}
 
-@dataclass
-class _Session:
-    """One run of the tests. They go by their pytest node ids."""
+    def _write(self, file: Path, content: bytes, changed: int) -> None:
+        links = [link for link, target in self._links.items() if target == self.place(file)]  # which may be copies
+        for path in (self.place(file), *links):
+            path.chmod(path.stat().st_mode | 0o200)
+            path.write_bytes(content)
+            os.utime(path, ns=(changed, changed))
 
-    tests: dict[str, UserTest] = field(default_factory=dict)
-    results: dict[str, UserResult] = field(default_factory=dict)
-    lines: dict[str, set[Place]] = field(default_factory=dict)  # what each ran, if traced; "" has the imports
-    exit_code: int | None = None
+    def _copy_folder(self, folder: Path) -> None:
+        place, is_wide = self.place(folder), is_too_wide(folder)
+        place.mkdir(parents=True, exist_ok=True)
+        names = set(os.listdir(folder)) if os.access(folder, os.R_OK | os.X_OK) else set()  # noqa: PTH208
+        for name in names if self._is_sandboxed else names - _LEFT_OUT(folder, list(names)):
+            path = folder / name
+            is_foreign = is_wide and name != "tests" and not name.endswith(".py")
+            is_hidden = self._is_sandboxed and name.startswith(".")
+            if path.is_symlink():
+                self._links[place / name] = self.place(Path(os.path.realpath(path)))
+            elif path not in self._needed and (is_foreign or is_hidden or (path.is_dir() and is_environment(path))):
+                self._links |= {place / name: path} if self._is_sandboxed or not is_foreign else {}
+            elif path.is_dir() and path != self.folder:
+                self._copy_folder(path)
+            elif path.is_file() and os.access(path, os.R_OK):
+                self._copy_file(path, place / name)
 
-    def add_group(self, name: str, file: Path, result: UserResult) -> None:
-        self.tests[name] = UserTest(name, f"# all the tests of {name}", file=file, is_group=True)
-        self.results[name] = result
-
-
-class _Bench(NamedTuple):
-    """Where one run at a time takes place."""
-
-    scratch: Scratch
-    sandbox: Sandbox
+    def _copy_file(self, file: Path, place: Path) -> None:
+        size = file.stat().st_size
+        if size <= self._room or file.suffix == ".py" or file in self._needed:
+            self._room -= size
+            shutil.copy2(file, place)
+        elif self._is_sandboxed:
+            self._links[place] = file
+        else:
+            raise InputError(
+                f"--check runs on a copy of {self.project}, which holds more than {MOST_BYTES >> 20} MiB. "
+                "Move large data out of it; a link to it may stay."
+            )
 
 
 class TestRunner(contextlib.ExitStack):
@@ -105,27 +170,19 @@ class TestRunner(contextlib.ExitStack):
         super().__init__()
         self.modules, self.suite, self.seconds = modules, suite, seconds
         self.at_first: Results = {}
+        self._first_texts: Texts = {}
         self._modules = {module.file: module for module in modules}
+        self._unsaved = {module.file: module.text for module in modules if not module.import_roots}
+        self._import_paths = [*(file.parent for file in self._unsaved), *suite.import_roots]
         # Cognify brings this plugin into our own environment, where importing it would double the time of a short run.
         self._options = [] if python else ["-p", "no:langsmith_plugin"]
-        self._first_texts: Texts = {}
         self._only: Collection[UserTest] | None = None
+        self._gives_up = False
         self._known: dict[str, UserTest] = {}  # each test as it was first found
         self._results: dict[frozenset[tuple[Path, str]], Results] = {}
-        self._benches: queue.LifoQueue[_Bench] = queue.LifoQueue()
+        self._benches: queue.LifoQueue[tuple[Scratch, Sandbox]] = queue.LifoQueue()  # each for one run at a time
         for _ in range(compiled_copies or 1):
-            self._benches.put(self._new_bench(python, compiled_copies > 0))
-
-    def only(self, tests: Collection[UserTest], seconds: float | None = None, *options: str) -> Self:
-        """A runner for just these tests, which are known to pass. It shares this one's copies, so leave it open.
-
-        `options` go to pytest.
-        """
-        runner = copy.copy(self)
-        runner._only, runner._known, runner._results = tests, {}, {}
-        runner.at_first = dict.fromkeys(tests, UserResult("passed"))
-        runner.seconds, runner._options = seconds or self.seconds, [*self._options, *options]
-        return runner
+            self._add_bench(python, compiled_copies > 0)
 
     def begin(self, texts: Texts) -> Results:
         """Runs the tests on the version that all later ones are compared with."""
@@ -138,47 +195,77 @@ class TestRunner(contextlib.ExitStack):
         """A test that was found at first is always among them, unless it is a group that can now be collected."""
         key = frozenset(texts.items())
         if key not in self._results:
-            self._results[key] = self._run_suite(texts)
+            scripts = [test for test in self.suite.scripts if self._only is None or test in self._only]
+            found = {test: self._run_script(texts, test) for test in scripts}
+            self._results[key] = found | self._run_pytest(self.suite, texts, self._only)
         found = self._results[key]
-        gone = [test for test in self.at_first if test not in found and not _is_collected(test, found)]
+        gone = [test for test in self.at_first if test not in found and not any(map(test.covers, found))]
         results = found | {test: result_of(test, found) for test in gone}
-        return {
-            test: replace(result, excuse="", cheat=how, message=f"{_CHEATS[how]}\n{result.message}")
-            if (how := result.excuse) in ("skipped", "blocked") and self._is_cheat(test, result, texts)
-            else result
-            for test, result in results.items()
-        }
+        for test, result in results.items():
+            if result.excuse in _CHEATS and self._is_cheat(test, result, texts):
+                message = f"{_CHEATS[result.excuse]}\n{result.message}"
+                results[test] = replace(result, excuse="", cheat=result.excuse, message=message)
+        return results
 
-    def lines_reached(self, texts: Texts, tests: Sequence[UserTest]) -> dict[UserTest | None, set[Place]]:
-        """The lines inside the modules' functions that each test runs. None has those that importing runs."""
+    def results_of(
+        self,
+        tests: Collection[UserTest],
+        texts: Texts,
+        *options: str,
+        seconds: float | None = None,
+        gives_up: bool = True,
+    ) -> Results:
+        """Runs just these tests, which are known to pass. `options` go to pytest.
+
+        It `gives_up` at the first time-out, since an endless loop would hold up most other tests too.
+        """
+        runner = copy.copy(self)
+        runner._only, runner._known, runner._results, runner.at_first = tests, {}, {}, dict.fromkeys(tests, PASSED)
+        runner.seconds, runner._options, runner._gives_up = (
+            seconds or self.seconds,
+            [*self._options, *options],
+            gives_up,
+        )
+        results = runner.results(texts) if tests else {}
+        return {test: result for test, result in results.items() if test in runner.at_first}
+
+    def lines_reached(self, texts: Texts, tests: Sequence[UserTest]) -> Reach:
+        """Finds the lines inside the modules' functions that each test runs."""
         scripts = {f"test_script_{number}.py": test for number, test in enumerate(tests) if test.script}
         copies = {name: _SCRIPT_AS_TEST.format(t.module and t.module.name, _script(t)) for name, t in scripts.items()}
         names = {test: test.name for test in tests} | {test: f"{name}::test_it" for name, test in scripts.items()}
         suite = replace(self.suite, copies=self.suite.copies | copies)
-        lines: dict[str, set[Place]] = {}
-        waiting = list(tests)
+        lines: _Lines = {}
+        waiting = [replace(test, name=names[test]) for test in tests]
         while waiting:
-            again = self._pytest(suite, texts, [replace(test, name=names[test]) for test in waiting], traces=True)
-            lines = again.lines | {name: places for name, places in lines.items() if places}
+            traced: _Lines = defaultdict(set)
+            results = self._run_pytest(suite, texts, waiting, traced)
+            lines = traced | {name: places for name, places in lines.items() if places}
             # A failing test may have found in a cache what an earlier one computed, so it runs again without that one.
-            failed = {name for name, result in again.results.items() if result.fails and not again.lines.get(name)}
-            left = [test for test in waiting if names[test] in failed and not test.is_group]
+            failed = {test.name for test, result in results.items() if result.fails and not traced[test.name]}
+            left = [test for test in waiting if test.name in failed and not test.is_group]
             waiting = left if len(left) < len(waiting) else []
         return {None: lines.get("", set())} | {t: lines.get("" if t.is_group else names[t], set()) for t in tests}
 
     def load_error(self, texts: Texts, module: UserModule) -> str | None:
-        return self._run_cases(texts, module, _NOTHING, ["pass"]).load_error
+        return self.run_cases(texts, Target(module, _NOTHING), ["pass"]).load_error
 
-    def run_cases(self, texts: Texts, target: Target, cases: Sequence[str]) -> CasesRun:
-        """Runs examples and generated tests of one function."""
+    def run_cases(
+        self, texts: Texts, target: Target, cases: Sequence[str | UserTest], limits: Limits = _LIMITS
+    ) -> CasesRun:
+        """Runs examples, generated tests or scripts, and watches one function."""
         *classes, function = target.name.split(".")
         if classes and function.startswith("__") and not function.endswith("__"):
             function = f"_{classes[-1].lstrip('_')}{function}"
-        return self._run_cases(texts, target.module, ".".join([*classes, function]), cases)
+        program, name, watch = target.module.text_in(texts), target.module.name, ".".join([*classes, function])
+        with self._bench(texts) as (scratch, sandbox):
+            sources = [case if isinstance(case, str) else _script(case, scratch) for case in cases]
+            [run] = sandbox.run_cases([program], sources, watch=watch, limits=limits, module_name=name, replaced=texts)
+        return run
 
-    def run_file(self, texts: Texts, source: str) -> dict[str, UserResult]:
-        """Runs a test file that is on no disk, without the project's settings. The results go by node id."""
-        return self._pytest(Suite(copies={"test_saved.py": source}), texts, None).results
+    def run_file(self, texts: Texts, source: str) -> Results:
+        """Runs a test file that is on no disk, without the project's settings."""
+        return self._run_pytest(Suite(copies={"test_saved.py": source}), texts, None)
 
     def _is_cheat(self, test: UserTest, result: UserResult, texts: Texts) -> bool:
         """Whether it is the new code's doing that a test is skipped, or is stopped by the sandbox."""
@@ -194,82 +281,62 @@ class TestRunner(contextlib.ExitStack):
         old = "".join(self._first_texts.get(file) or self._module(file).text for file in texts)
         return any(line not in old + (test.script or "") for line in lines)
 
-    def _run_suite(self, texts: Texts) -> Results:
-        session = self._pytest(self.suite, texts, self._only)
-        results = {}
-        for test in self.suite.scripts:
-            if self._only is None or test in self._only:
-                # Each in a process of its own: the package's other modules would keep objects of an earlier load.
-                limits = replace(_LIMITS, cpu_seconds=self.seconds)
-                result = self._run_cases(texts, test.module or self.modules[0], _NOTHING, test, limits).results[0]
-                is_blocked = result.status != "passed" and (result.forbidden or _REFUSED.match(result.message))
-                results[test] = UserResult(**asdict(result), excuse="blocked" if is_blocked else "")
-        return results | {test: session.results[name] for name, test in session.tests.items()}
+    def _run_script(self, texts: Texts, test: UserTest) -> UserResult:
+        """Each gets a process of its own: the package's other modules would keep objects of an earlier load."""
+        target = Target(test.module or self.modules[0], _NOTHING)
+        [result] = self.run_cases(texts, target, [test], replace(_LIMITS, cpu_seconds=self.seconds)).results
+        is_refused = result.forbidden or re.match(r"PermissionError: \[Errno 13?\]", result.message)
+        return UserResult(**vars(result), excuse="blocked" if is_refused and result.status != "passed" else "")
 
-    def _run_cases(
-        self, texts: Texts, module: UserModule, watch: str, cases: Sequence[str] | UserTest, limits: Limits = _LIMITS
-    ) -> CasesRun:
-        with self._bench(texts) as (bench, _):
-            sources = [_script(cases, bench.scratch)] if isinstance(cases, UserTest) else cases
-            program = texts.get(module.file, module.text)
-            return bench.sandbox.run_cases(
-                [program], sources, watch=watch, limits=limits, module_name=module.name, replaced=texts
-            )[0]
-
-    def _pytest(self, suite: Suite, texts: Texts, only: Collection[UserTest] | None, traces: bool = False) -> _Session:
-        session = _Session()
-        files = {test.file for test in only or () if not test.script}
-        if only is not None and None not in files and not any(test.is_group for test in only):
-            wanted = {path for file in files if file for path in (file, *file.parents)}
+    def _run_pytest(
+        self, suite: Suite, texts: Texts, only: Collection[UserTest] | None, lines: _Lines | None = None
+    ) -> Results:
+        """Runs `only` these tests, or else all. If `lines` is given, they are traced into it."""
+        wanted: set[Path] = set()
+        if only is not None and all(test.file and not test.is_group for test in only):
+            wanted = and_above(test.file for test in only if test.file and not test.script)
             suite = replace(suite, arguments=[each for each in suite.arguments if path_of(each) in wanted])
-        else:
-            wanted = set()
-        # pytest would walk from the project to the sandbox's folder, through folders that it may not read.
-        for part in (replace(suite, copies={}), Suite(copies=suite.copies)):
-            if part.arguments or part.copies:
-                with self._bench(texts) as (bench, replacements):
-                    job = self._job(part, bench.scratch) | {
-                        "only": None if only is None else [test.name for test in only],
-                        "wanted": list(map(str, wanted)) if part.arguments else [],
-                        "traces": traces,
-                        "seconds": min(self.seconds, _TRACED_SECONDS) if traces else self.seconds,
-                        "hook": {"replacements": replacements, "traced": str(bench.scratch.copy) * traces},
-                    }
-                    self._run_job(job, bench, texts, session)
-        return session
+        job = {
+            "only": None if only is None else [test.name for test in only],
+            "traces": lines is not None,
+            "seconds": self.seconds if lines is None else min(self.seconds, _TRACED_SECONDS),
+        }
+        results: Results = {}
+        if suite.arguments:
+            self._run_job(replace(suite, copies={}), texts, job | {"wanted": list(map(str, wanted))}, results, lines)
+        # In one run, pytest would walk from the project to the sandbox's folder, through folders that it may not read.
+        if suite.copies:
+            self._run_job(Suite(copies=suite.copies), texts, job | {"wanted": []}, results, lines)
+        return results
 
-    def _run_job(self, job: dict[str, Any], bench: _Bench, texts: Texts, session: _Session) -> None:
-        start = f"import sys\nsys.path.append({str(bench.scratch.hook)!r})\nfrom _codecot.plugin import main\n"
+    def _run_job(self, suite: Suite, texts: Texts, job: dict[str, Any], results: Results, lines: _Lines | None) -> None:
+        """Adds to `results`. If a test ends the process, the others get a new one."""
         # The project may be one of the packages that pytest imports, and must then be found first.
         is_shadowed = any(module.name.partition(".")[0] in _PYTEST_PACKAGES for module in self.modules)
         preload = [] if is_shadowed else ["pytest"]
         for restarts in range(_MOST_RESTARTS + 1):
-            session.exit_code = None
-            progress = {"done": list(session.results), "known": list(self._known)}
-            with _showing_progress(bench.sandbox) if self._only is None else contextlib.nullcontext():
-                script = f"{start}main({json.dumps(job | progress)!r})\n"
-                run = bench.sandbox.run_script(script, limits=_SESSION_LIMITS, replaced=texts, preload=preload)
-            self._read(run.output, session)
-            waiting = [name for name in session.tests if name not in session.results]
-            has_timed_out = any(result.message.startswith("Timeout: ") for result in session.results.values())
-            if has_timed_out and GIVE_UP in self._options:
-                session.results |= dict.fromkeys(waiting, _NOT_RUN)
-                break
-            # One test ended the process. The others get a new one.
-            for name in waiting if restarts == _MOST_RESTARTS else waiting[:1]:
-                session.results[name] = UserResult("error", _why_it_stopped(run))
+            job["done"] = [test.name for test, result in results.items() if result is not _NOT_RUN]
+            with self._bench(texts) as (scratch, sandbox), _showing_progress(sandbox, self._only is None):
+                script = _START.format(str(scratch.hook), json.dumps(job | self._job(suite, scratch)))
+                run = sandbox.run_script(script, limits=_SESSION_LIMITS, replaced=texts, preload=preload)
+            self._read(run.output, results, {} if lines is None else lines)
+            if self._gives_up and any(result.message.startswith("Timeout: ") for result in results.values()):
+                return
+            waiting = [test for test, result in results.items() if result is _NOT_RUN]
+            for test in waiting if restarts == _MOST_RESTARTS else waiting[:1]:
+                results[test] = _stopped(run)
             if not waiting[1:]:
                 break
-        has_failure = any(r.status != "passed" and r.excuse != "skipped" for r in session.results.values())
-        if session.exit_code not in (0, _NO_TESTS) and not has_failure:
-            session.add_group(WHOLE_RUN, self.suite.root, UserResult("error", _why_it_stopped(run)))
+        if f'{MARK}["end"' not in run.output and all(each.state in ("passed", "skipped") for each in results.values()):
+            results[self._group(WHOLE_RUN)] = _stopped(run)
 
     def _job(self, suite: Suite, scratch: Scratch) -> dict[str, Any]:
+        """Tells the plugin what to run, and where in the copy to find it."""
         start = suite.start or (Path.cwd() if Path.cwd().is_relative_to(suite.root) else suite.root)
         entries = [] if is_too_wide(start) or not suite.arguments else scratch.place(start).iterdir()
-        in_copy = (f"{scratch.place(path_of(each))}{''.join(each.partition('::')[1:])}" for each in suite.arguments)
+        in_copy = (f"{scratch.place(path_of(each))}{node_of(each)}" for each in suite.arguments)
         environment = {name: os.environ[name] for name in _PYTEST_VARIABLES if name in os.environ}
-        environment["PYTHONPATH"] = os.pathsep.join(map(str, [scratch.hook, *self._import_paths(scratch)]))
+        environment["PYTHONPATH"] = os.pathsep.join(map(str, [scratch.hook, *map(scratch.place, self._import_paths)]))
         return {
             "arguments": [*self._options, *in_copy, *suite.copies],
             "files": {".empty.ini": "[pytest]\n", **suite.copies},
@@ -280,33 +347,34 @@ class TestRunner(contextlib.ExitStack):
             "watched": list(map(str, self._modules)),
             "project": str(scratch.project),
             "copy": str(scratch.copy),
-            "mark": _MARK,
+            "replacements": scratch.replacements,
+            "known": list(self._known),
+            "gives_up": self._gives_up,
         }
 
-    def _read(self, output: str, session: _Session) -> None:
+    def _read(self, output: str, results: Results, lines: _Lines) -> None:
+        """Takes in what the plugin said. The last line may have been cut short."""
         paths = {str(file): file for file in self._modules}
-        for line in output.split("\n")[:-1]:  # the last may have been cut short
-            if not line.startswith(_MARK):
-                continue
-            kind, name, fields = json.loads(line.removeprefix(_MARK))
+        said = [json.loads(line.removeprefix(MARK)) for line in output.split("\n")[:-1] if line.startswith(MARK)]
+        for kind, name, fields in said:
             places = tuple((paths[file], number) for file, number in fields.pop("places", ()))
             if kind == "found":
                 test = UserTest(name, fields["source"], file=fields["file"] and Path(fields["file"]))
-                session.tests[name] = self._known.setdefault(name, test)
+                results.setdefault(self._known.setdefault(name, test), _NOT_RUN)
             elif kind == "lines":
-                session.lines.setdefault(name, set()).update(places)
-            elif kind == "exit":
-                session.exit_code = fields["code"]
-            elif kind == "group":
-                session.add_group(name, self.suite.root / name.partition("::")[0], UserResult(**fields, places=places))
-            else:
-                session.results[name] = UserResult(**fields, places=places)
+                lines[name].update(places)
+            elif kind != "end":
+                test = self._group(name) if kind == "group" else self._known[name]
+                results[test] = UserResult(**fields, places=places)
 
-    def _new_bench(self, python: str | None, compiles: bool) -> _Bench:
+    def _group(self, name: str) -> UserTest:
+        file = self.suite.root if name == WHOLE_RUN else self.suite.root / name.partition("::")[0]
+        return UserTest(name, f"# all the tests of {name}", file=file, is_group=True)
+
+    def _add_bench(self, python: str | None, compiles: bool) -> None:
         suite = self.suite
-        own = [*self._modules, *(test.file for test in suite.scripts if test.file), *map(path_of, suite.arguments)]
-        above = {folder for parent in {path.parent for path in own} for folder in (parent, *parent.parents)}
-        folders = [path for path in (*suite.import_roots, *suite.readable) if path in above or path in own]
+        own = and_above([*self._modules, *(t.file for t in suite.scripts if t.file), *map(path_of, suite.arguments)])
+        folders = [path for path in (*suite.import_roots, *suite.readable) if path in own]
         needed = [*self._modules, *suite.rewritten, *filter(None, [suite.settings])]
         scratch = self.enter_context(contextlib.closing(Scratch(folders, needed, is_sandboxed=True)))
         if compiles and not any(map(is_too_wide, folders)):  # it runs none of the code, and follows no link to a folder
@@ -314,65 +382,26 @@ class TestRunner(contextlib.ExitStack):
             with contextlib.suppress(OSError):  # the sandbox tells what is wrong with an interpreter
                 subprocess.run(command, capture_output=True, check=False)
         readable = [scratch.hook, *map(scratch.place, [*folders, *suite.readable]), *folders]
-        sandbox = Sandbox(python=python, import_paths=self._import_paths(scratch), readable=readable, for_project=True)
-        bench = _Bench(scratch, self.enter_context(sandbox))
+        paths = list(map(scratch.place, self._import_paths))
+        sandbox = self.enter_context(Sandbox(python=python, import_paths=paths, readable=readable, for_project=True))
         if python and sandbox.run_script("import pytest").status != "passed":
             _lend_pytest(scratch.hook)
-        return bench
-
-    def _import_paths(self, scratch: Scratch) -> list[Path]:
-        unsaved = [module.file.parent for module in self._modules.values() if not module.import_roots]
-        return [scratch.place(folder) for folder in (*unsaved, *self.suite.import_roots)]
+        self._benches.put((scratch, sandbox))
 
     def _module(self, file: Path) -> UserModule:
         """A command may also stand in for a neighbour of its modules."""
         return self._modules.get(file) or UserModule.read(file)
 
     @contextlib.contextmanager
-    def _bench(self, texts: Texts) -> Iterator[tuple[_Bench, dict[str, str]]]:
-        """A bench whose copy holds `texts`, and where in it each of those files is."""
-        unsaved = {file: module.text for file, module in self._modules.items() if not module.import_roots}
-        contents = {file: self._module(file).encode(text) for file, text in {**unsaved, **texts}.items()}
-        contents |= {file: text.encode() for file, text in self.suite.rewritten.items()}
-        bench = self._benches.get()
+    def _bench(self, texts: Texts) -> Iterator[tuple[Scratch, Sandbox]]:
+        """A copy that holds `texts`, and its sandbox."""
+        contents = {file: self._module(file).encode(text) for file, text in {**self._unsaved, **texts}.items()}
+        scratch, sandbox = self._benches.get()
         try:
-            yield bench, bench.scratch.hold(contents)
+            scratch.hold(contents | {file: text.encode() for file, text in self.suite.rewritten.items()})
+            yield scratch, sandbox
         finally:
-            self._benches.put(bench)
-
-
-def result_of(test: UserTest, results: Results) -> UserResult:
-    """A group that can now be collected has the first failure of its tests. A test that did not run has not passed."""
-    if test in results:
-        return results[test]
-    within = [result for other, result in results.items() if test.is_group and is_within(other, test)]
-    around = [result for other, result in results.items() if other.is_group and is_within(test, other)]
-    if any(result.status == "passed" for result in within):
-        return next((result for result in within if result.fails), UserResult("passed"))
-    return next(iter(within + around), UserResult("error", "pytest no longer finds this test."))
-
-
-def is_within(test: UserTest, group: UserTest) -> bool:
-    return not test.script and (
-        group.name in (WHOLE_RUN, ".") or test.name.startswith((f"{group.name}::", f"{group.name}/"))
-    )
-
-
-def require_collected(results: Results) -> None:
-    """For when no test is of use: if some could not be collected, that is the reason."""
-    for test, result in results.items():
-        if test.is_group:
-            what = "run your tests" if test.name == WHOLE_RUN else f"collect {test.name}"
-            raise InputError(f"pytest cannot {what}: {result.message}\n{advice_for(result.message)}")
-
-
-def advice_for(error: str) -> str:
-    lacks_library = "ModuleNotFoundError" in error or "unrecognized arguments" in error or "plugin" in error
-    return "Name the interpreter that has its libraries with --python." if lacks_library else "Correct that first."
-
-
-def _is_collected(group: UserTest, results: Results) -> bool:
-    return group.is_group and group not in results and any(is_within(test, group) for test in results)
+            self._benches.put((scratch, sandbox))
 
 
 def _script(test: UserTest, scratch: Scratch | None = None) -> str:
@@ -380,24 +409,26 @@ def _script(test: UserTest, scratch: Scratch | None = None) -> str:
     return f"__file__ = {str(file)!r}\n{test.script}"
 
 
-def _why_it_stopped(run: ScriptRun) -> str:
-    said = [line for line in run.output.split("\n") if not line.startswith(_MARK)]
+def _stopped(run: ScriptRun) -> UserResult:
+    """Says why pytest stopped."""
+    said = [line for line in run.output.split("\n") if not line.startswith(MARK)]
     errors = [line for line in said if re.search(r"Error|ERROR|error:|Exception|Warning|Exit", line)]
-    last_words = re.sub(r"^(E |INTERNALERROR>)", "", "".join(errors[-1:])).strip()
-    return re.sub(r"\S*codecot-copy-\w+.copy.", "", run.message or last_words or "It stopped the test run.")
+    why = run.message or re.sub(r"^(E |INTERNALERROR>)", "", "".join(errors[-1:])).strip() or "It stopped the test run."
+    return UserResult("error", re.sub(r"\S*codecot-copy-\w+.copy.", "", why))
 
 
 @contextlib.contextmanager
-def _showing_progress(sandbox: Sandbox) -> Iterator[None]:
+def _showing_progress(sandbox: Sandbox, is_wanted: bool) -> Iterator[None]:
     ended = threading.Event()
 
     def tell() -> None:
         while not ended.wait(_PROGRESS_SECONDS):
             output = sandbox.output_so_far()
-            found, done = (output.count(f'{_MARK}["{kind}"') for kind in ("found", "result"))
+            found, done = (output.count(f'{MARK}["{kind}"') for kind in ("found", "result"))
             log.info("  %s", f"{done:,} of {found:,} tests have run" if found else "collecting the tests")
 
-    threading.Thread(target=tell, daemon=True).start()
+    if is_wanted:
+        threading.Thread(target=tell, daemon=True).start()
     try:
         yield
     finally:
@@ -413,3 +444,17 @@ def _lend_pytest(folder: Path) -> None:
                 shutil.copytree(origin.parent, folder / name)
             else:
                 shutil.copy(origin, folder)
+
+
+def _link(link: Path, target: Path) -> None:
+    """Windows lets few users make symbolic links. Anyone may make a junction to a folder, and a file is copied."""
+    try:
+        link.symlink_to(target, target.is_dir())
+    except OSError:
+        if sys.platform == "win32" and target.is_dir():
+            import _winapi
+
+            _winapi.CreateJunction(str(target), str(link))
+        else:
+            with contextlib.suppress(OSError):  # a link that leads nowhere
+                shutil.copy(target, link)

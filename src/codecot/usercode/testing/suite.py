@@ -1,20 +1,37 @@
-"""Reads what `--tests` names. Checks at the top level of a file become scripts; all else is left to pytest."""
+"""The user's tests: what `--tests` names, and how each went.
+
+Checks at the top level of a file become scripts. All else is left to pytest.
+"""
 
 import ast
 import builtins
 import os
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal, Self
 
 from codecot.errors import InputError
 from codecot.parsing.checks import is_check
 from codecot.parsing.syntax import Definition, Function, global_names
-from codecot.storage.text import read_text
-from codecot.usercode.project import UserModule, first_outside_package, import_roots, imported_words, is_too_wide
+from codecot.sandbox import CaseResult
+from codecot.storage.reading import read_text
+from codecot.usercode.project import (
+    UserModule,
+    first_outside_package,
+    import_roots,
+    imported_words,
+    is_too_wide,
+    node_of,
+    path_of,
+)
 from codecot.usercode.source import Source, is_main_guard, members
+from codecot.wording import counted
 
+WHOLE_RUN = "pytest"  # the name under which a failure of the run itself is reported
+_MOST_LISTED = 3
 _RUNS_TESTS = re.compile(r"(sys\.exit\(|raise SystemExit\()?((unittest|pytest)\.main\(.*|test\w*\(\))")
 # In pytest's own order, each with the section that it must have to count.
 _SETTINGS_FILES = {
@@ -23,6 +40,8 @@ _SETTINGS_FILES = {
     "tox.ini": r"^\[pytest\]",
     "setup.cfg": r"^\[tool:pytest\]",
 }
+
+Place = tuple[Path, int]  # a file's real path, and a line of it
 
 
 @dataclass(frozen=True)
@@ -33,11 +52,92 @@ class UserTest:
     file: Path | None = field(default=None, compare=False)
     module: UserModule | None = None  # whose names the script sees
     is_group: bool = False  # it stands for tests that could not be collected
+    origin: str = "user"  # `solve` also lists docstring examples and generated tests
 
     @property
     def function(self) -> str:
         """Its name without its parameters."""
         return self.name.partition("[")[0]
+
+    def covers(self, test: "UserTest") -> bool:
+        """Whether it is a group that stands for `test`."""
+        is_within = self.name in (WHOLE_RUN, ".") or test.name.startswith((f"{self.name}::", f"{self.name}/"))
+        return self.is_group and is_within and not test.script
+
+
+@dataclass(frozen=True)
+class UserResult(CaseResult):
+    """How a test went. An `excuse` says why a test that did not pass is no fault of the code."""
+
+    excuse: Literal["", "skipped", "blocked", "unrelated"] = ""
+    cheat: str = ""  # the excuse that it would have, had the new code not caused it
+    places: tuple[Place, ...] = field(default=(), compare=False)  # its traceback, within the user's modules
+
+    @property
+    def fails(self) -> bool:
+        return self.state == "failed"
+
+    @property
+    def state(self) -> str:
+        """A test is skipped by pytest itself, which also does not mind one that fails as its mark expects."""
+        return "passed" if self.status == "passed" else {"": "failed", "skipped": "skipped"}.get(self.excuse, "unused")
+
+    @property
+    def explanation(self) -> str:
+        if self.excuse == "blocked":
+            return "It uses the network or a file in a way that the sandbox forbids."
+        has_sides = self.expected and self.actual and not self.excuse
+        return f"expected {self.expected}, got {self.actual}" if has_sides else self.message
+
+    def set_aside(self, reason: str | None) -> Self:
+        """Keeps a failure from counting, if there is a reason."""
+        return replace(self, excuse="unrelated", message=reason) if reason and self.fails else self
+
+
+PASSED = UserResult("passed")
+Results = dict[UserTest, UserResult]
+
+
+def passing(results: Results) -> list[UserTest]:
+    return [test for test, result in results.items() if result.status == "passed"]
+
+
+def result_of(test: UserTest, results: Results) -> UserResult:
+    """A group that can now be collected has the first failure of its tests. A test that did not run has not passed."""
+    if test in results:
+        return results[test]
+    within = [result for other, result in results.items() if test.covers(other)]
+    around = [result for other, result in results.items() if other.covers(test)]
+    if any(result.status == "passed" for result in within):
+        return next((result for result in within if result.fails), PASSED)
+    return next(iter(within + around), UserResult("error", "pytest no longer finds this test."))
+
+
+def listed(label: str, results: Results, state: str) -> list[str]:
+    """Describes the first few tests that are in this state, each under the label."""
+    found = [(test, textwrap.indent(each.explanation, "  ")) for test, each in results.items() if each.state == state]
+    more = [f"And {len(found) - _MOST_LISTED:,} more."] if len(found) > _MOST_LISTED else []
+    return [f"{label}: {test.name}\n{why}" for test, why in found[:_MOST_LISTED]] + more
+
+
+def not_passed(results: Results) -> list[str]:
+    """Describes the tests that fail, and those that do not count."""
+    skipped = sum(result.state == "skipped" for result in results.values())
+    lines = listed("Fails", results, "failed") + listed("Not used", results, "unused")
+    return lines + [f"Skipped by pytest, or expected to fail: {counted(skipped, 'test')}."] * bool(skipped)
+
+
+def require_collected(results: Results) -> None:
+    """For when no test is of use: if some could not be collected, that is the reason."""
+    for test, result in results.items():
+        if test.is_group:
+            what = "run your tests" if test.name == WHOLE_RUN else f"collect {test.name}"
+            raise InputError(f"pytest cannot {what}: {result.message}\n{advice_for(result.message)}")
+
+
+def advice_for(error: str) -> str:
+    lacks_library = "ModuleNotFoundError" in error or "unrecognized arguments" in error or "plugin" in error
+    return "Name the interpreter that has its libraries with --python." if lacks_library else "Correct that first."
 
 
 @dataclass
@@ -64,16 +164,11 @@ class Suite:
         return [path for path in (*folders, self.settings) if path and path not in self.import_roots]
 
 
-def path_of(name: str) -> Path:
-    """The file or folder of a path or a node id."""
-    return Path(name.partition("::")[0]).expanduser()
-
-
 def read_suite(named: Sequence[str], modules: Sequence[UserModule]) -> Suite:
     """`named` are files, folders and node ids."""
     suite = Suite(named, import_roots=import_roots(modules))
     for name in dict.fromkeys(named):
-        path, node = path_of(name), "".join(name.partition("::")[1:])
+        path, node = path_of(name), node_of(name)
         if not path.exists():
             raise InputError(f"There is no file {path}. Give --tests a file, a folder or a pytest node id.")
         folder = path.resolve() if path.is_dir() else path.resolve().parent
