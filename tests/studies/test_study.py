@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from codecot.errors import InputError
-from codecot.reporting.study_files import as_data
-from codecot.reporting.study_tables import ExperimentResults
+from codecot.reporting.study_files import ExperimentResults, as_data
 from codecot.reporting.tables import Table, as_latex, as_markdown, as_text
 from codecot.studies.study import read_study
 from codecot.studies.summary import as_csv
@@ -42,7 +41,7 @@ def test_a_cell_that_never_ran_has_no_score(tmp_path):
     folder = shutil.copytree(SAVED, tmp_path / "study", ignore=shutil.ignore_patterns("*steps1*"))
     study = read_study(folder)
     assert tables_of(study)[0].rows[1] == ["steps=1", "not answered"]
-    assert as_data(study, study.plan.experiments)["cells"][1]["pass@1"] is None
+    assert as_data(study, [ExperimentResults(study, *study.experiments)])["cells"][1]["pass@1"] is None
 
 
 @pytest.mark.parametrize(

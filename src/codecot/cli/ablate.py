@@ -89,11 +89,11 @@ def ablate(
             for run in answered:  # a ladder asks for tests wherever a task brings none
                 if run.settings.recipe.writes_tests or "generated" in run.test_origins:
                     study.audits[run.folder] = Audit(run, dataset, executor)
-            write_study_files(study, always_published=published)
+            results = write_study_files(study, always_published=published)
             if as_json:
-                print(json.dumps(as_data(study, experiments) | {"spent": model.spent.model_dump()}, indent=2))
+                print(json.dumps(as_data(study, results) | {"spent": model.spent.model_dump()}, indent=2))
             else:
-                print(overview(study, always_published=published, advise=not model.is_replay))
+                print(overview(study, results, always_published=published, advise=not model.is_replay))
             log.info("The tables, plots and results.csv are in %s. `codecot report` shows each task.", study.folder)
     require_complete(*study.cells())
 
@@ -113,9 +113,14 @@ def _experiments(
             "A --table has the paper's recipes, and takes only --inline-tests and --workflow. "
             "To vary your own, use a grid such as --grid steps=0-5."
         )
-    if "seed" in axes and seed:
-        raise _set_twice("seed")
-    seeds = _read_seeds(axes["seed"]) if "seed" in axes else [seed]
+    flags = [name for name in (*Recipe.model_fields, *_WHOLE_RECIPES) if getattr(base, name, None) is not None]
+    if twice := axes.keys() & {*flags, *split_knobs(*base.settings or []), *(["seed"] if seed else [])}:
+        raise InputError(f"{min(twice)} is set both by its own flag and by --grid. Leave one out.")
+    try:
+        seeds = _read_values(Recipe(), "steps", axes["seed"]) if "seed" in axes else [seed]  # typed as steps are
+    except InputError:
+        advice = "Give whole numbers, such as 7,2024, or a range in 0-999."
+        raise InputError(f"seed cannot be {axes['seed']!r}. {advice}") from None
     grid = _read_grid(axes, base, len(seeds)) if axes.keys() - {"seed"} or has_own_recipe or not tables else {}
     workflow = (next(iter(grid.values())) if grid else base.spec()).workflow
     usual, is_inline = workflow.recipe(Recipe()), bool(base.inline_tests)
@@ -134,7 +139,7 @@ def _read_grid(axes: Mapping[str, str], base: RecipeOptions, seeds: int) -> dict
     starts = {label: options.spec() for label, options in _starting_options(axes, base).items()}
     recipe = next(iter(starts.values())).recipe
     values = {
-        name: list(starts) if name in _WHOLE_RECIPES else _read_knob(name, text, recipe, base)
+        name: list(starts) if name in _WHOLE_RECIPES else _read_values(recipe, name, text)
         for name, text in axes.items()
         if name != "seed"
     }
@@ -157,9 +162,6 @@ def _read_grid(axes: Mapping[str, str], base: RecipeOptions, seeds: int) -> dict
 
 def _starting_options(axes: Mapping[str, str], base: RecipeOptions) -> dict[str, RecipeOptions]:
     """Returns the flags with each of the grid's strategies or .cog files, by its label. Knobs are set over these."""
-    for name in _WHOLE_RECIPES:
-        if name in axes and getattr(base, name) is not None:
-            raise _set_twice(name)
     if "strategy" in axes and "cog" in axes:
         raise InputError("strategy and cog each give a whole recipe. Run them as two grids into the same --out.")
     words = [word.strip() for word in axes.get("strategy", axes.get("cog", "")).split(",")]
@@ -174,22 +176,7 @@ def _starting_options(axes: Mapping[str, str], base: RecipeOptions) -> dict[str,
     return {path.name if are_distinct else path.as_posix(): replace(base, cog=path) for path in paths}
 
 
-def _read_knob(name: str, text: str, recipe: Recipe, base: RecipeOptions) -> Sequence[Any]:
+def _read_values(recipe: Recipe, knob: str, text: str) -> Sequence[Any]:
     """Numbers and switches come in rising order, and words in the order given."""
-    values: Sequence[Any] = recipe.values_of(name, text)
-    is_flag = name in Recipe.model_fields and getattr(base, name, None) is not None
-    if is_flag or name in split_knobs(*base.settings or []):
-        raise _set_twice(name)
+    values: Sequence[Any] = recipe.values_of(knob, text)
     return sorted(values) if all(isinstance(value, int | float) for value in values) else values
-
-
-def _read_seeds(text: str) -> list[int]:
-    try:
-        seeds: Sequence[Any] = Recipe().values_of("steps", text)  # they are typed as steps are
-    except InputError:
-        raise InputError(f"seed cannot be {text!r}. Give whole numbers, such as 7,2024, or a range in 0-999.") from None
-    return sorted(seeds)
-
-
-def _set_twice(name: str) -> InputError:
-    return InputError(f"{name} is set both by its own flag and by --grid. Leave one out.")

@@ -61,7 +61,7 @@ def compare(
 
 def _run_at(path: Path) -> "Run | None":
     """Reads the run whose folder or own file this is. Returns None for any other file."""
-    from codecot.storage.text import read_rows
+    from codecot.storage.reading import read_rows
     from codecot.studies.runs import RESULTS, RUN_MANIFEST, read_run
 
     is_own = path.name in (RUN_MANIFEST, RESULTS) and (path.parent / RUN_MANIFEST).is_file()

@@ -27,30 +27,23 @@ _SECONDS_BETWEEN_LINES = 20
 def task_progress(title: str, total: int, model: "Model") -> Iterator[Callable[["TaskResult"], None]]:
     """Yields the function to call with each result."""
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(20), MofNCompleteColumn()
-    bar = Progress(
-        *columns,
-        TextColumn("{task.fields[tally]}", markup=False),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-    )
+    label, note = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[tally]}"))
+    columns = label, BarColumn(20), MofNCompleteColumn(), note
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
     row = bar.add_task(printable(title), total=total, tally="")
     started = last_line = time.monotonic()
     done = passed = free = 0
     paid_before = model.spent.requests
-    is_asking = False
 
     def tally() -> str:
         return f"{passed} passed; spent {describe(model.spent)}"
 
     def advance(result: "TaskResult") -> None:
-        nonlocal done, passed, last_line, free, is_asking
+        nonlocal done, passed, last_line, free
         done, passed, now = done + 1, passed + result.passed, time.monotonic()
         # A continued run begins with results that took no time, and they say nothing of those to come.
-        if not is_asking and model.spent.requests > paid_before:
-            is_asking, free = True, done - 1
-        left = datetime.timedelta(seconds=round((now - started) / (done - free) * (total - done)))
+        free = done if model.spent.requests == paid_before else free
+        left = datetime.timedelta(seconds=round((now - started) / (done - free or done) * (total - done)))
         if console.is_terminal:
             bar.update(row, completed=done, tally=f"ETA {left}; {tally()}")
         elif now - last_line >= _SECONDS_BETWEEN_LINES:

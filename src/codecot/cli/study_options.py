@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,18 +59,15 @@ class PlusOptions:
         return plus
 
 
-@contextlib.contextmanager
-def cluster(address: str | None) -> Iterator["DaskExecutor | None"]:
-    """Yields the executor of the cluster at `address`, or None without one. Dask is imported only for a cluster."""
+def cluster(address: str | None) -> contextlib.AbstractContextManager["DaskExecutor | None"]:
+    """Opens the executor of the cluster at `address`, or None without one. Dask is imported only for a cluster."""
     if not address:
-        yield None
-        return
+        return contextlib.nullcontext()
     if importlib.util.find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask, which is not installed. Install the extra: codecot[dask]")
     from codecot.studies.dask_executor import dask_executor
 
-    with dask_executor(address.strip()) as executor:
-        yield executor
+    return dask_executor(address.strip())
 
 
 def print_estimate(runner: "Runner", runs: Sequence["RunSettings"], as_json: bool) -> None:

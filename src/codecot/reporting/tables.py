@@ -1,10 +1,9 @@
 """One model of a table, and its formats. Names come from users and servers, so each format escapes them."""
 
-import io
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import rich.table
@@ -13,7 +12,10 @@ from rich.console import Console
 from rich.text import Text
 from tabulate import tabulate
 
+from codecot.studies.statistics import Mean
 from codecot.wording import one_line
+
+Row = dict[str, str | None]  # texts by their headings
 
 NOTHING = "-"
 TERMINAL_WIDTH = 100
@@ -41,23 +43,16 @@ _MARKDOWN = re.compile(r"[\\`*_|&~$]|<(?!\d)|\](?=[(\[:])")
 
 @dataclass(frozen=True)
 class Table:
-    """Holds plain text, which is not escaped yet.
-
-    Attributes:
-        names: How many columns say what a row is. The others hold figures.
-        id: A name that stays the same from one run to the next, such as an anchor needs.
-        quoted: The numbers of the rows that were published by others, and not measured here.
-        items: What each row is about, where that is one object.
-    """
+    """Holds plain text, which is not escaped yet."""
 
     title: str
     header: list[str]
     rows: list[list[str]]
     notes: Sequence[str] = ()
-    names: int = 1
-    id: str = ""
-    quoted: Sequence[int] = ()
-    items: Sequence[Any] = field(default=(), compare=False)
+    names: int = 1  # how many columns say what a row is; the others hold figures
+    id: str = ""  # a name that stays the same from one run to the next, such as an anchor needs
+    quoted: Sequence[int] = ()  # the numbers of the rows that were published by others, and not measured here
+    items: Sequence[Any] = ()  # what each row is about, where that is one object
 
     @staticmethod
     def of(
@@ -70,9 +65,15 @@ class Table:
         return Table(title, header, cells, notes, len(set(header) & set(headings[:names])), **more)
 
     def widths(self) -> list[int]:
-        return [
-            max(cell_len(one_line(text)) for text in column) for column in zip(self.header, *self.rows, strict=True)
-        ]
+        return [max(map(cell_len, map(one_line, column))) for column in zip(self.header, *self.rows, strict=True)]
+
+
+def with_interval(mean: Mean | None) -> str:
+    return "{} ({}-{})".format(*map(percent, mean)) if mean else NOTHING
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{100 * share:.1f}"
 
 
 def as_text(table: Table, least_needed: Sequence[str] = ()) -> str:
@@ -87,32 +88,24 @@ def as_text(table: Table, least_needed: Sequence[str] = ()) -> str:
             del widths[table.header.index(heading)]
     grid = rich.table.Table(box=None, pad_edge=False)
     for n in widths:
-        is_name = n < table.names
-        text = Text(one_line(table.header[n]))
+        text, is_name = Text(one_line(table.header[n])), n < table.names
         grid.add_column(text, justify="left" if is_name else "right", no_wrap=not is_name, overflow="fold")
     for row in table.rows:
         grid.add_row(*(Text(one_line(row[n])) for n in widths))
-    stream = io.StringIO()
-    Console(file=stream, width=max(TERMINAL_WIDTH, width()), height=1, color_system=None, force_jupyter=False).print(
-        grid
-    )
-    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+    lines = Console(width=max(TERMINAL_WIDTH, width()), height=1, legacy_windows=False).render_lines(grid)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
 
 
 def as_markdown(tables: Sequence[Table], lead: str = "") -> str:
     """Writes the tables after the paragraph `lead`. Published rows are in italics."""
-    return "\n".join([*([f"{_markdown_text(lead)}\n"] if lead else []), *map(_markdown_table, tables)])
-
-
-def _markdown_table(table: Table) -> str:
-    rows = [
-        [f"*{text}*" if n in table.quoted else text for text in map(_markdown_text, row)]
-        for n, row in enumerate(table.rows)
-    ]
-    sides = ["left" if n < table.names else "right" for n in range(len(table.header))]
-    grid = tabulate(rows, list(map(_markdown_text, table.header)), "pipe", colalign=sides, disable_numparse=True)
-    notes = "\n".join(f"- {_markdown_text(note)}" for note in table.notes)
-    return "\n\n".join(filter(None, [f"## {_markdown_text(table.title)}", grid, notes])) + "\n"
+    blocks = [_markdown_text(lead)]
+    for table in tables:
+        header, *rows = ([*map(_markdown_text, row)] for row in [table.header, *table.rows])
+        rows = [[f"*{text}*" for text in row] if n in table.quoted else row for n, row in enumerate(rows)]
+        sides = ["left" if n < table.names else "right" for n in range(len(header))]
+        grid = tabulate(rows, header, "pipe", colalign=sides, disable_numparse=True)
+        blocks += [f"## {_markdown_text(table.title)}", grid, "\n".join(f"- {_markdown_text(n)}" for n in table.notes)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _markdown_text(text: str) -> str:
@@ -127,33 +120,32 @@ def as_latex(tables: Sequence[Table]) -> str:
 def _latex_table(table: Table) -> str:
     """A table that is too wide for a page breaks its headings and figures over lines, and only then is scaled down."""
     is_wide = sum(table.widths()) + 2 * (len(table.header) - 1) > _PAGE_CHARACTERS
+    columns = "l" * table.names + "r" * (len(table.header) - table.names)
 
-    def heading(text: str) -> list[str]:
-        return list(map(_latex_text, textwrap.wrap(text, 16, break_long_words=False) if is_wide else [text]))
+    def heading(text: str, side: str) -> str:
+        lines = textwrap.wrap(text, 16, break_long_words=False) if is_wide else [text]
+        return _stacked([*map(_latex_text, lines)], "b", side)
 
-    def figure(text: str) -> list[str]:
-        return list(map(_latex_figure, re.split(r" (?=\()", text) if is_wide else [text]))
+    def figure(text: str) -> str:
+        """With a dash in a range, and a minus sign before a negative number."""
+        text = re.sub(r"(?<![\d-])-(?=\d|\\\$)", "$-$", re.sub(r"(?<=\d)-(?=\d)", "--", _latex_text(text)))
+        return _stacked(re.split(r" (?=\()", text) if is_wide else [text], "t", "r")
 
-    header = " & ".join(_stacked(heading(text), "b", n < table.names) for n, text in enumerate(table.header)) + r" \\"
-    rows = []
+    rows = [" & ".join(map(heading, table.header, columns)) + r" \\", r"\midrule"]
     for n, row in enumerate(table.rows):
-        names, figures = row[: table.names], row[table.names :]
-        cells = [*map(_latex_text, names), *(_stacked(figure(text), "t", False) for text in figures)]
+        cells = [*map(_latex_text, row[: table.names]), *map(figure, row[table.names :])]
         rows += [r"\midrule"] * (n in table.quoted[:1])
         rows.append(" & ".join(rf"\textit{{{cell}}}" if n in table.quoted else cell for cell in cells) + r" \\")
     # LaTeX numbers the tables itself.
-    caption = re.sub(
-        r"^Table (\d): (.)(.*)", lambda m: f"{m[2].upper()}{m[3]} (after CodeCoT's Table {m[1]})", table.title
-    )
+    caption = re.sub(r"^(Table \d): (.*)", lambda m: f"{m[2].capitalize()} (after CodeCoT's {m[1]})", table.title)
     notes = re.sub(r'"([^"]*)"', "\u201c\\1\u201d", " ".join(table.notes))
-    columns = "l" * table.names + "r" * (len(table.header) - table.names)
     lines = [
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_latex_text(caption)}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        *(r"\toprule", *rows, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{adjustbox}",
         rf"\par\smallskip{{\footnotesize\raggedright {_latex_text(notes)}\par}}",
@@ -162,17 +154,9 @@ def _latex_table(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _stacked(lines: list[str], anchor: str, is_left: bool) -> str:
-    if len(lines) <= 1:
-        return "".join(lines)
+def _stacked(lines: list[str], anchor: str, side: str) -> str:
     body = r" \\ ".join(lines)
-    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{'l' if is_left else 'r'}@{{}}}}{body}\end{{tabular}}"
-
-
-def _latex_figure(text: str) -> str:
-    """With a dash in a range, and a minus sign before a negative number."""
-    ranged = re.sub(r"(?<=\d)-(?=\d)", "--", _latex_text(text))
-    return re.sub(r"(?<![\d-])-(?=\d|\\\$)", "$-$", ranged)
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{body}\end{{tabular}}" if len(lines) > 1 else body
 
 
 def _latex_text(text: str) -> str:

@@ -11,8 +11,7 @@ import dspy
 from codecot.datasets import load_dataset
 from codecot.errors import InputError
 from codecot.evaluation.dataset import Dataset
-from codecot.evaluation.grader import grade
-from codecot.evaluation.problem import Grade
+from codecot.evaluation.grader import Grade, grade
 from codecot.models.connect import connect, model_for
 from codecot.models.model import Model
 from codecot.pipeline.environment import environment_for

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.evaluation.dataset import Dataset
-from codecot.evaluation.grader import grade, grade_canonical
-from codecot.evaluation.problem import Problem
+from codecot.evaluation.dataset import Dataset, local_unless
+from codecot.evaluation.grader import Problem, grade, grade_canonical
 from codecot.pipeline.environment import Environment, environment_for
 from codecot.pipeline.selection import CASE_LIMITS
 from codecot.sandbox import shared_sandbox
 from codecot.solution import Case, Solution
 from codecot.studies.runs import Run, TaskResult
-from codecot.studies.scoring import local_unless
 from codecot.studies.statistics import pass_rate
 from codecot.wording import counted, first_few
 
@@ -58,7 +56,7 @@ class Audit:
         with local_unless(executor) as pool:
             audit_task = functools.partial(_audit_task, inline=run.settings.recipe.draft_writes_tests)
             tasks = list(pool.map(audit_task, map(dataset.find, run.by_task), run.by_task.values()))
-        self.by_task = dict(zip(run.by_task, tasks, strict=True))
+        self.dataset, self.by_task = dataset, dict(zip(run.by_task, tasks, strict=True))
         self.figures: dict[str, Any] = {
             "tasks": sum(not task.left_out for task in tasks),
             **{share: _share([task.counts[share] for task in tasks if task.counts[share]]) for share in SHARES},

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.evaluation.rows import id_text
 from codecot.exchange import Cost
 from codecot.recipe import STRATEGIES
-from codecot.storage.tables import read_table
+from codecot.storage.reading import id_text, read_table
 from codecot.studies.runs import Run
 from codecot.studies.scoring import Scores
 from codecot.studies.statistics import PairedTest

@@ -47,7 +47,7 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
         try:
             future = self._client.submit(call, key=f"codecot-{uuid.uuid4().hex}")
             # A time limit on Dask's own `result` would cancel the fetch, which it shares with other calls.
-            fetched = asyncio.run_coroutine_threadsafe(_fetch(future), self._loop)
+            fetched = asyncio.run_coroutine_threadsafe(asyncio.wait_for(future, None), self._loop)
             had_workers = time.monotonic()
             while not concurrent.futures.wait([fetched], _LOOK_EVERY_SECONDS).done:
                 if self._client.nthreads():
@@ -63,13 +63,18 @@ class DaskExecutor(concurrent.futures.ThreadPoolExecutor):
             raise CodeCoTError(f"The cluster failed ({type(error).__name__}: {error}). {_GO_ON}") from error
 
 
-async def _fetch(future: "distributed.Future[Any]") -> Any:
-    return await future
-
-
 @contextlib.contextmanager
 def dask_executor(address: str) -> Iterator[DaskExecutor]:
-    with _connect(address) as client:
+    # An earlier client that is collected while this one starts waits for a lock that its own thread holds.
+    gc.collect()
+    try:
+        with warnings.catch_warnings(action="ignore", category=distributed.versions.VersionMismatchWarning):
+            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"--scheduler cannot be {address!r} ({error}). It looks like tcp://host:8786") from None
+    except OSError:
+        raise InputError(f"No Dask scheduler answers at {address}. Check that, or start `dask scheduler`.") from None
+    with client:
         _check_workers(client, address)
         executor = DaskExecutor(client)
         log.info("Running code on the cluster, %d at once.", executor.slots)
@@ -77,21 +82,6 @@ def dask_executor(address: str) -> Iterator[DaskExecutor]:
             yield executor
         finally:
             executor.shutdown(wait=False, cancel_futures=True)  # closing the client wakes those that still wait
-
-
-def _connect(address: str) -> distributed.Client:
-    # An earlier client that is collected while this one starts waits for a lock that its own thread holds.
-    gc.collect()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)  # ours is checked below
-            return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"--scheduler cannot be {address!r} ({error}). It looks like tcp://host:8786") from None
-    except OSError:
-        raise InputError(
-            f"No Dask scheduler answers at {address}. Check the address, or start one with `dask scheduler`."
-        ) from None
 
 
 def _check_workers(client: distributed.Client, address: str) -> None:
@@ -105,8 +95,4 @@ def _check_workers(client: distributed.Client, address: str) -> None:
             has = f"has codecot {version}" if isinstance(version, str) else "lacks codecot"
             raise InputError(f"The worker at {worker} {has}. Install codecot[dask] {codecot.__version__} on each.")
     if others := set(client.run(platform.python_version).values()) - {platform.python_version()}:
-        log.warning(
-            "Some workers run Python %s and this is %s. Error texts differ, so repairs may too.",
-            " and ".join(sorted(others)),
-            platform.python_version(),
-        )
+        log.warning("Some workers run another Python (%s). Error texts differ, so repairs may too.", ", ".join(others))

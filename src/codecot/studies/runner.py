@@ -11,9 +11,8 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.evaluation.dataset import Dataset, warn_of_unsound_tests
-from codecot.evaluation.grader import GRADING_VERSION, grade
-from codecot.evaluation.problem import Grade, Problem
+from codecot.evaluation.dataset import Dataset, local_unless, warn_of_unsound_tests
+from codecot.evaluation.grader import GRADING_VERSION, Grade, Problem, grade
 from codecot.models.budget import priced
 from codecot.models.model import Model
 from codecot.models.request import ContextOverflow, MissingReply, ModelChanged, ModelError, RequestFailed, Unavailable
@@ -22,7 +21,7 @@ from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow
 from codecot.storage.files import locked, write_atomically
 from codecot.studies.runs import Run, RunSettings, TaskResult, Unanswered, WorkflowFile, earlier_run, grouped, write_run
-from codecot.studies.scoring import difficulties_of, find_broken_tasks, local_unless
+from codecot.studies.scoring import difficulties_of, find_broken_tasks
 from codecot.studies.study import SHARED_SETTINGS, STUDY_MANIFEST, Experiment, Study, StudyPlan
 from codecot.wording import counted, first_few
 

@@ -23,14 +23,14 @@ from pydantic import Field
 
 import codecot
 from codecot.errors import InputError
-from codecot.evaluation.dataset import Dataset
+from codecot.evaluation.dataset import Dataset, local_unless
 from codecot.evaluation.grader import GRADING_VERSION, grade_programs
 from codecot.exchange import Cost, Exchange, Record
 from codecot.models.request import Source
 from codecot.recipe import BASIC_KNOBS, STRATEGIES, AnyRecipe, Recipe, TunedPrompt, spell
 from codecot.solution import Solution
 from codecot.storage.files import damaged, differences, read_manifest, require_folder, write_atomically
-from codecot.studies.scoring import Scores, find_broken_tasks, local_unless, usual_ks
+from codecot.studies.scoring import Scores, find_broken_tasks, usual_ks
 from codecot.studies.statistics import UnitCost
 from codecot.wording import counted
 

@@ -175,6 +175,10 @@ class PairedTest:
     def p_text(self) -> str:
         return "p < 0.001" if self.p < 0.001 else f"p = {self.p:.3f}"
 
+    @property
+    def p_figure(self) -> str:
+        return self.p_text.strip("p= ").replace(" ", "")
+
     def _lower_bound(self, changes: Counter[float]) -> float:
         """Bisects. The first mean that it tries is zero, which is the test itself."""
         low, high = -self._imagined, self._imagined

@@ -9,14 +9,14 @@ from typing import Any
 
 from codecot.datasets import load_dataset
 from codecot.errors import CodeCoTError, InputError
-from codecot.evaluation.dataset import Dataset
+from codecot.evaluation.dataset import Dataset, local_unless
 from codecot.evaluation.grader import grade
 from codecot.recipe import StoredRecipe
 from codecot.reporting.searches import SEARCH_MANIFEST, Count, Row, SearchResult, read_search
 from codecot.storage.files import damaged
 from codecot.studies.audit import Audit
 from codecot.studies.runs import RUN_MANIFEST, Run, grouped, read_run
-from codecot.studies.scoring import difficulties_of, find_broken_tasks, local_unless
+from codecot.studies.scoring import difficulties_of, find_broken_tasks
 from codecot.studies.study import STUDY_MANIFEST, Study, read_study
 from codecot.studies.summary import named
 
@@ -42,9 +42,7 @@ class Contents:
         self.studies: list[Study] = []
         self.searches: dict[Path, SearchResult] = {}
         self.warnings: list[str] = []
-        # These two have only the runs whose data set is at hand.
-        self.audits: dict[Path, Audit] = {}
-        self.datasets: dict[Path, Dataset] = {}
+        self.audits: dict[Path, Audit] = {}  # of the runs whose data set is at hand
         self.audit_warnings: list[str] = []
         # Whether the hidden tests pass a version, by the data set's hash, the task and the completion.
         self.verdicts: dict[tuple[str, str, str], bool] = {}
@@ -100,7 +98,7 @@ class Contents:
     def _judge(self, runs: list[Run], dataset: Dataset) -> None:
         """Audit the runs, and grade their first drafts, which shows the tasks that the rest of a recipe changed."""
         for run in runs:
-            self.audits[run.folder], self.datasets[run.folder] = Audit(run, dataset), dataset
+            self.audits[run.folder] = Audit(run, dataset)
             difficulties = difficulties_of(dataset, run.settings.task_ids)  # which older runs did not store
             settings = run.settings.model_copy(update={"difficulties": difficulties})
             self.runs[run.folder] = replace(run, settings=settings, broken_tasks=find_broken_tasks(run.scores, dataset))
@@ -161,12 +159,6 @@ def _read_old_cognify(folder: Path) -> SearchResult:
         trials=rows,
         used_examples=winner.recipe.examples and winner.recipe.runs_tests,
         recipes_evaluated=len(rows),
-        # The page shows none of these.
-        recipes_in_space=0,
-        endings={},
-        requests=0,
-        allowance=0,
-        winners_tested=0,
     )
 
 

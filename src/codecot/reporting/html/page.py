@@ -21,7 +21,8 @@ from codecot.reporting import plots
 from codecot.reporting.html.contents import Contents
 from codecot.reporting.html.task_list import packed_tasks
 from codecot.reporting.searches import SearchResult
-from codecot.reporting.study_tables import ExperimentResults, audit_table, standings
+from codecot.reporting.study_files import ExperimentResults
+from codecot.reporting.study_tables import audit_table, standings
 from codecot.reporting.tables import Table
 from codecot.studies.comparison import Answer, baseline_of, compare
 from codecot.studies.runs import Run, grouped, recipe_name
@@ -61,12 +62,6 @@ class Overview:
             for knob, things in plots.PLOTTED_KNOBS.items():
                 self.knob_plots[things] = _images(plots.knob_plot, self.runs, knob)
 
-    def standings(self) -> Table:
-        """Return the terminal's table of the runs, with the highest score first."""
-        table = standings(self.runs)
-        order = sorted(range(len(table.items)), key=lambda row: -table.items[row].pass_at_1)
-        return replace(table, rows=[table.rows[row] for row in order], items=[table.items[row] for row in order])
-
     def baseline_of(self, run: Run) -> Run:
         """Set each run against its own baseline, and the baselines against the first of them."""
         own = baseline_of(run, self.runs)
@@ -94,17 +89,15 @@ def render(contents: Contents) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    helpers = (compare, counted, evidence_text, left_out_notes, link, run_notes, settings_of, shlex.quote, shown_names)
-    templates.globals |= {helper.__name__: helper for helper in helpers}
+    helpers = (compare, counted, evidence_text, left_out_notes, link, run_notes, settings_of, shown_names, standings)
+    templates.globals |= {helper.__name__: helper for helper in (*helpers, shlex.quote)}
     page = templates.get_template("page.html").render(
         contents=contents,
         anchor=functools.partial(_anchor, Counter(_SECTIONS)),
         runs=runs,
         overviews=overviews,
         terms=_terms([*(run.settings.recipe for run in runs), *tried]),
-        experiments=[
-            ExperimentResults(study, each).tables() for study in contents.studies for each in study.experiments
-        ],
+        experiments=[ExperimentResults(own, each).tables() for own in contents.studies for each in own.experiments],
         audit=_audit(contents, runs),
         data=runs and packed_tasks(contents, runs, baselines, first[0]),
         style=style,

@@ -52,8 +52,8 @@ def _tasks(contents: Contents, run: Run) -> Iterator[dict[str, Any]]:
 
 
 def _sample(contents: Contents, run: Run, result: TaskResult) -> dict[str, Any]:
-    solution, audit, dataset = result.solution, contents.audits.get(run.folder), contents.datasets.get(run.folder)
-    problem = dataset.find(result.task_id) if dataset else None
+    solution, audit = result.solution, contents.audits.get(run.folder)
+    problem = audit.dataset.find(result.task_id) if audit else None
     wrong_tests = audit.by_task[result.task_id].wrong_tests if audit else set()
     models = model_names([run]) if run.rungs else {}  # they are named only where there are several
     rungs = [f"rung {number}: {models[rung.model]}" for number, rung in enumerate(run.rungs, start=1)]
