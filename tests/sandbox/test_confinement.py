@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from codecot.sandbox import Limits, Sandbox, connection, shared_sandbox
-from codecot.sandbox.inside.watchdog import _is_asleep
+from codecot.sandbox.inside.server import Process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
 
@@ -276,7 +276,7 @@ def test_the_installed_answers_cannot_be_read(run):
 
 def test_missing_layers_are_named_once(monkeypatch):
     notices = []
-    monkeypatch.setattr(connection, "_announced", set())
+    connection._announce.cache_clear()
     monkeypatch.setattr(connection.log, "warning", lambda text, gaps: notices.append(text % gaps))
     for _ in range(2):
         with lacking("Landlock and seccomp", for_project=True) as sandbox:
@@ -358,7 +358,7 @@ threading.Thread(target=work).start()"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as program:
         try:
             program.stdout.readline()
-            assert not any(_is_asleep(program.pid) for _ in range(20))
+            assert not any(Process(program.pid).is_asleep() for _ in range(20))
         finally:
             program.kill()
 

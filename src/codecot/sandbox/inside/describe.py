@@ -5,23 +5,18 @@ from __future__ import annotations
 import os
 import re
 import zlib
-from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 PROGRAM_FILE, TEST_FILE = "<program>", "<test>"
+REFUSALS: list[str] = []
+"""What the run has tried, such as "write orders.csv". A script finds this list as `sys.sandbox_refusals`."""
 _MAX_CHARACTERS = 400
 _MAX_ITEMS = 500
 _FOLDER = os.environ.get("TMPDIR", "\0")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_BRACKETS: dict[type, Sequence[str]] = {
-    list: "[]",
-    tuple: "()",
-    set: "{}",
-    frozenset: ("frozenset({", "})"),
-    dict: "{}",
-}
+_BRACKETS: dict[type, str] = {list: "[%s]", tuple: "(%s)", set: "{%s}", frozenset: "frozenset({%s})", dict: "{%s}"}
 
 
 def tidy(text: str) -> str:
@@ -64,8 +59,7 @@ def _show(value: Any, canonical: bool, budget: list[int]) -> str:
         parts.sort(key=lambda part: (len(part), part) if part.isdigit() else (1 << 30, part))
     if len(parts) < len(value):
         parts.append(f"... {len(value)} items")
-    opening, closing = _BRACKETS[kind][0], _BRACKETS[kind][1]
-    return opening + ", ".join(parts) + ("," if kind is tuple and len(value) == 1 else "") + closing
+    return _BRACKETS[kind] % (", ".join(parts) + ("," if kind is tuple and len(value) == 1 else ""))
 
 
 def last_lines(error: BaseException) -> dict[str, int]:
@@ -115,7 +109,13 @@ def same_output(printed: str, expected: str) -> bool:
 
 def plain_form(printed: str) -> str:
     """One spelling for outputs that differ only in space or in zeros after a decimal point."""
-    return "\n".join(_plain_line(line) for line in _lines(printed))
+    return "\n".join(
+        " ".join(map(_plain_number, line.split())) if _same_numbers(line, line) else line for line in _lines(printed)
+    )
+
+
+def _plain_number(word: str) -> str:
+    return word.rstrip("0").rstrip(".") if "." in word[1:] and "e" not in word.lower() else word
 
 
 def _lines(text: str) -> list[str]:
@@ -129,16 +129,6 @@ def _same_numbers(one: str, other: str) -> bool:
         return list(map(Decimal, one.split())) == list(map(Decimal, other.split()))
     except ArithmeticError:
         return False
-
-
-def _plain_line(line: str) -> str:
-    if not _same_numbers(line, line):
-        return line
-    return " ".join(word.rstrip("0").rstrip(".") if _is_fraction(word) else word for word in line.split())
-
-
-def _is_fraction(word: str) -> bool:
-    return "." in word[1:] and "e" not in word.lower()
 
 
 class Printed(str):
