@@ -29,7 +29,7 @@ from codecot.models.request import BudgetSpent, Cancelled, ContextOverflow, Mode
 from codecot.modules.adapter import fenced
 from codecot.parsing.blocks import find_blocks
 from codecot.parsing.statements import find_entry_point, read_prompt
-from codecot.parsing.syntax import calls_in, is_stub, parse
+from codecot.parsing.syntax import find_all, is_stub, methods_of, parse, parse_statements
 from codecot.pipeline.program import CodeCoT
 from codecot.solution import Solution
 from codecot.task import MAIN
@@ -137,7 +137,7 @@ class Service:
                 raise _Refusal(401, "invalid_api_key", "Send the service's key as your API key.")
         # A browser names the page that sent a request. A page whose own name leads here gives itself away by the host.
         elif "origin" in request.headers or not is_loopback(request.url.hostname or ""):
-            raise _Refusal(403, "forbidden", "Web pages and other hosts need a key. Set one in CODECOT_SERVE_KEY.")
+            raise _Refusal(403, "forbidden", "Web pages and other hosts need a key. Set and send CODECOT_SERVE_KEY.")
 
     async def _models(self, request: Request) -> Response:
         self._admit(request)
@@ -254,8 +254,8 @@ def _entry_point(source: str) -> str | None:
     for node in reversed(body):
         if is_stub(node):
             return found
-        if isinstance(node, ast.ClassDef) and (stubs := [each for each in node.body if is_stub(each)]):
-            return f"{node.name}.{getattr(stubs[-1], 'name', '')}"
+        if isinstance(node, ast.ClassDef) and (stubs := list(filter(is_stub, methods_of(node)))):
+            return f"{node.name}.{stubs[-1].name}"
     docstring = ast.get_docstring(ast.Module(body, [])) or ""
     if found:
         return found if found == MAIN and docstring else None
@@ -269,8 +269,10 @@ def _called_by_asserts(source: str) -> str | None:
 
 
 def _asserted_calls(source: str) -> list[str]:
-    asserts = [node for node in ast.walk(parse(source) or ast.Pass()) if isinstance(node, ast.Assert)]
-    return [call.func.id for each in asserts[::-1] for call in calls_in(each.test) if isinstance(call.func, ast.Name)]
+    asserts = reversed(find_all(parse_statements(source), ast.Assert))
+    return [
+        call.func.id for each in asserts for call in find_all(each.test, ast.Call) if isinstance(call.func, ast.Name)
+    ]
 
 
 def _completion(solutions: list[Solution]) -> dict[str, Any]:

@@ -116,6 +116,25 @@ def test_requests_run_side_by_side_up_to_the_workers(serve, scripted):
     assert max(most) == 3
 
 
+def test_a_request_beyond_the_open_ones_is_a_429(serve, scripted, monkeypatch):
+    monkeypatch.setattr("codecot.service.MAX_OPEN_REQUESTS", 1)
+    asking, refused = threading.Event(), threading.Event()
+
+    def answer(asked):
+        asking.set()
+        refused.wait(60)
+        return toy_answer(asked)
+
+    served = serve(scripted(answer).connect())
+    with ThreadPoolExecutor(1) as clients:
+        first = clients.submit(served.ask, stub(0))
+        assert asking.wait(60)
+        status = httpx.post(f"{served.url}/chat/completions", json=body(1)).status_code
+        refused.set()
+    assert status == 429
+    assert first.result().choices and served.ask(stub(1)).choices
+
+
 def test_a_spent_budget_is_a_429(serve, scripted):
     served = serve(scripted().connect(budget=0.000001, price="10,10"))
     served.ask(stub(0))

@@ -34,7 +34,7 @@ _THOUGHT_MARK = re.compile(
 # No line of Python starts or ends with one of these: <|im_end|>, </s>, <answer>, [/INST], [[ ## completed ## ]].
 _TAG = r"(?:<[/|\uff5c]?[^\W\d][\w:\u2581]{0,40}[|\uff5c]?>|\[/[A-Z]{1,20}\]|\[\[ ## \w{1,40} ## \]\])"
 _TAGS_AT_EDGE = re.compile(rf"^{_TAG}++|(?: ?{_TAG}){{1,8}}+[ \t]*+$", re.MULTILINE)
-_NO_BREAK_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
+_NO_BREAK_INDENT = re.compile("^ *+\xa0[ \xa0]*", re.MULTILINE)
 _CODE_ELEMENT = re.compile(r"^(?:<pre>)?<code>((?:(?!</?code>).)*+)</code>(?:</pre>)?[ \t]*$", re.MULTILINE | re.DOTALL)
 _QUOTED_FENCE = re.compile(r"^> ?```.*(?:\n>.*)*+", re.MULTILINE)
 _OPENING_FENCE = re.compile(r"(?P<before>[^`~]*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+\{?\.?(?P<label>[\w+#-]*+)(?P<rest>.*)")

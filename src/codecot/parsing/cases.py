@@ -17,6 +17,7 @@ from codecot.parsing.syntax import (
     Definition,
     Function,
     expression,
+    find_all,
     is_literal,
     last_name,
     names_bound,
@@ -116,7 +117,7 @@ def _as_value(text: str) -> ast.expr | None:
     node = node and substituted(node, _OTHER_SPELLINGS)
     if node is None or (not is_literal(node) and ast.unparse(node) != "set()"):
         return None
-    return None if any(isinstance(p, ast.Constant) and p.value is ... for p in ast.walk(node)) else node
+    return None if any(part.value is ... for part in find_all(node, ast.Constant)) else node
 
 
 def _leading_value(text: str) -> tuple[ast.expr, str] | None:

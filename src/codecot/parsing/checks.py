@@ -18,8 +18,8 @@ from codecot.parsing.syntax import (
     Definition,
     Function,
     Import,
-    calls_in,
     expression,
+    find_all,
     is_literal,
     last_name,
     names_bound,
@@ -49,7 +49,7 @@ _LOOKS_ONLY = re.compile(
     "abs|all|any|approx|bool|copy|count|deepcopy|dict|endswith|enumerate|float|index|int|isclose|isinstance|items|keys"
     "|len|list|max|min|print|range|repr|reversed|round|set|sorted|startswith|str|sum|tuple|type|values|zip"
 )
-_REPEATS = ast.For | ast.While | ast.comprehension | ast.Lambda | Definition
+_REPEATS = (ast.For, ast.While, ast.comprehension, ast.Lambda, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _UNITTEST_CHECKS = {
     **{f"assert{kind}Equal": "a == b" for kind in ("", "List", "Tuple", "Dict", "Set", "MultiLine")},
     "assertEquals": "a == b",
@@ -97,22 +97,19 @@ def split_cases(module: list[ast.stmt], entry_point: str) -> list[str]:
 
 
 def is_check(node: ast.AST) -> bool:
-    return any(
-        isinstance(part, ast.Assert)
-        or (isinstance(part, ast.Raise) and last_name(part.exc or part) == "AssertionError")
-        for part in ast.walk(node)
-    )
+    """Whether it holds an assert, or raises AssertionError."""
+    parts = find_all(node, ast.Assert, ast.Raise)
+    return any(not isinstance(part, ast.Raise) or last_name(part.exc or part) == "AssertionError" for part in parts)
 
 
 def _plain_module(module: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
     """`module` in plain Python, without its own definitions and imports of the code under test, which has one name."""
     name = entry_point.partition(".")[0]
-    whole = ast.Module(module, [])
-    parts = list(ast.walk(whole))
+    parts = find_all(module, ast.Attribute, ast.Import, ast.ImportFrom)
     homes = {last_name(part.value) for part in parts if isinstance(part, ast.Attribute) and part.attr == name}
     members = [alias for part in parts if isinstance(part, ast.ImportFrom) for alias in part.names]
     aliases = {alias.asname for alias in members if alias.name == name}
-    if name == entry_point and "candidate" not in names_bound(whole):
+    if name == entry_point and "candidate" not in names_bound(ast.Module(module, [])):
         aliases.add("candidate")
     imports = [(a.asname or a.name, a.name) for part in parts if isinstance(part, ast.Import) for a in part.names]
     modules = {bound for bound, origin in imports if _is_under_test(origin, has_code=bound in homes)}
@@ -135,7 +132,7 @@ def _plain_module(module: list[ast.stmt], entry_point: str) -> list[ast.stmt]:
                 return ast.Name(name, ast.Load())
             case ast.arg(alias) if alias in aliases:
                 return ast.arg(name)
-            case ast.Expr(ast.Call(ast.Name("print"), shown)) if not any(map(calls_in, shown)):
+            case ast.Expr(ast.Call(ast.Name("print"), shown)) if not any(find_all(part, ast.Call) for part in shown):
                 return ast.Pass()
         return _as_assert(node)
 
@@ -153,15 +150,13 @@ def _as_assert(node: ast.AST) -> ast.AST | None:
         case ast.Assert(ast.Tuple([test, ast.Constant(str())])) | ast.Assert(test) | ast.Expr(ast.Compare() as test):
             return ast.Assert(test)
         case ast.With([ast.withitem(ast.Call(_, [error, *rest]) as call)], body) if last_name(call) in _RAISES:
-            return must_raise(body, error, rest[0] if rest else _keywords(call).get("match"))
+            return must_raise(body, error, rest[0] if rest else _arguments(call).get("match"))
         case ast.Expr(ast.Call(_, [error, function, *rest], keywords) as call) if last_name(call) in _RAISES[:2]:
             return must_raise([ast.Expr(ast.Call(function, rest, keywords))], error)
         case ast.Expr(ast.Call() as call) if last_name(call) == "fail" and root_name(call.func) in ("self", "pytest"):
             return ast.Assert(ast.Constant(False))
         case ast.Expr(ast.Call(_, [_, *_]) as call) if last_name(call) in _UNITTEST_CHECKS:
-            options = {"places": ast.Constant(7)} | dict(zip(("a", "b", "places"), call.args, strict=False))
-
-            options |= _keywords(call)
+            options = {"places": ast.Constant(7)} | _arguments(call, "a", "b", "places")
             is_near = last_name(call) == "assertAlmostEqual" and "delta" in options
             template = "abs(a - b) <= delta" if is_near else _UNITTEST_CHECKS[last_name(call)]
             return ast.Assert(expression(template, **options))
@@ -183,7 +178,7 @@ def _without_approx(node: ast.AST) -> ast.AST | None:
             pass
         case _:
             return None
-    given = dict(zip(("rel", "abs"), call.args[1:], strict=False)) | _keywords(call)
+    given = _arguments(call, "expected", "rel", "abs")
     tolerance = "abs_tol=abs" if "abs" in given and "rel" not in given else "rel_tol=rel, abs_tol=abs"
     template = f"math.isclose(actual, wanted, {tolerance})"
     if isinstance(wanted, ast.List | ast.Tuple):
@@ -194,8 +189,9 @@ def _without_approx(node: ast.AST) -> ast.AST | None:
     return expression(template, actual=actual, wanted=wanted, rel=limits["rel"], abs=limits["abs"])
 
 
-def _keywords(call: ast.Call) -> dict[str, ast.expr]:
-    return {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+def _arguments(call: ast.Call, *parameters: str) -> dict[str, ast.expr]:
+    """The arguments of `call` by name."""
+    return dict(zip(parameters, call.args, strict=False)) | {each.arg: each.value for each in call.keywords if each.arg}
 
 
 class _Finder:
@@ -230,10 +226,9 @@ class _Finder:
                 yield from self._walk(inner, before)
             elif (call := _plain_call(statement)) and (helper := self._checking_helper(call, before)):
                 self.called.add(helper.name)
-                given = dict(zip(parameter_names(helper), call.args, strict=False))
-                yield from self._run(helper, given | _keywords(call), before)
+                yield from self._run(helper, _arguments(call, *parameter_names(helper)), before)
             else:
-                helpers = (self._checking_helper(call, before) for call in calls_in(statement))
+                helpers = (self._checking_helper(call, before) for call in find_all(statement, ast.Call))
                 if not isinstance(statement, Definition) and (is_check(statement) or any(helpers)):
                     yield [*before, statement]
                 before.append(statement)
@@ -248,7 +243,7 @@ class _Finder:
     def _run(self, function: Function, given: dict[str, ast.expr], before: Trace) -> Iterator[Trace]:
         names = parameter_names(function)
         given = dict(zip(names[::-1], function.args.defaults[::-1], strict=False)) | given
-        called = {last_name(call) for call in calls_in(function)}
+        called = set(map(last_name, find_all(function, ast.Call))) if names else set()
         start: Trace = []
         functions: dict[str, ast.expr] = {}
         for name in names:
@@ -297,9 +292,12 @@ def _opened(statement: ast.stmt, before: Trace) -> list[ast.stmt] | None:
             if not expects_error and (error is None or last_name(error) in ("AssertionError", "Exception")):
                 return body
         case ast.For(target, table, body, []):
-            tests = is_check(statement) or any(_definition(call.func, before) for call in calls_in(statement))
-            jumps = any(isinstance(part, ast.Break | ast.Continue) for part in ast.walk(statement))
-            if tests and not jumps and (rows := _rows(table, before)) is not None:
+            tests = is_check(statement) or any(_definition(call.func, before) for call in find_all(statement, ast.Call))
+            if (
+                tests
+                and not find_all(statement, ast.Break, ast.Continue)
+                and (rows := _rows(table, before)) is not None
+            ):
                 return [step for row in rows for step in _unpacked(target, row) + body]
     return None
 
@@ -315,7 +313,7 @@ def _rows(table: ast.expr, before: Trace) -> list[ast.expr] | None:
                 return [ast.Tuple([ast.Constant(n), row], ast.Load()) for n, row in enumerate(found, first.value)]
         case ast.Name(name) if isinstance(definition := _definition(table, before), ast.Assign):
             position = before.index(definition)
-            later = [ast.unparse(call.func) for step in before[position + 1 :] for call in calls_in(step)]
+            later = (ast.unparse(call.func) for call in find_all(before[position + 1 :], ast.Call))
             if isinstance(definition.targets[0], ast.Name) and not any(call.startswith(f"{name}.") for call in later):
                 return _rows(definition.value, before[:position])
     return None
@@ -333,8 +331,7 @@ def _parametrized(mark: ast.expr, before: Trace) -> list[dict[str, ast.expr]]:
     """The arguments that one decorator gives its test, a mapping for each run."""
     if not (isinstance(mark, ast.Call) and last_name(mark) == "parametrize" and len(mark.args) >= 2):
         return [{}]
-    spelled = [str(part.value) for part in ast.walk(mark.args[0]) if isinstance(part, ast.Constant)]
-    names = ",".join(spelled).replace(",", " ").split()
+    names = " ".join(str(part.value) for part in find_all(mark.args[0], ast.Constant)).replace(",", " ").split()
     runs = []
     for row in _rows(mark.args[1], before) or []:
         if isinstance(row, ast.Call) and last_name(row) == "param":
@@ -379,7 +376,7 @@ def _with_needed_set_up(trace: Trace, function: str) -> Trace:
             if isinstance(statement, ast.Assign | ast.AnnAssign | Import | Definition):
                 needed -= bound
         elif (used := read & needed - {function}) and not isinstance(statement, Definition):
-            steps = _changes(statement, {name: _definition(ast.Name(name), before) for name in used}, check, function)
+            steps = _changes(statement, used, before, check, function)
         else:
             continue
         kept[:0] = steps
@@ -390,39 +387,47 @@ def _with_needed_set_up(trace: Trace, function: str) -> Trace:
 @functools.lru_cache(maxsize=2 * _MOST_STEPS)  # every later check asks again
 def _facts(statement: ast.stmt) -> tuple[set[str], set[str], bool]:
     """The names that `statement` reads and binds, and whether it prepares a file, which no name need show."""
-    writes = {"write", "writelines", "write_text", "write_bytes"} & set(map(last_name, calls_in(statement)))
-    return names_read(statement), names_bound(statement), bool(writes) and isinstance(statement, ast.With | ast.Expr)
+    calls = find_all(statement, ast.Call) if isinstance(statement, ast.With | ast.Expr) else []
+    writes = any(last_name(call) in ("write", "writelines", "write_text", "write_bytes") for call in calls)
+    return names_read(statement), names_bound(statement), writes
 
 
-def _changes(statement: ast.stmt, values: dict[str, ast.stmt | None], check: ast.stmt, function: str) -> Trace:
-    """What must be kept of `statement` because it may change one of the names in `values`, which says what set them."""
-    later_calls = {ast.unparse(call) for call in calls_in(check) if last_name(call) == function}
-    made = {name: getattr(s, "value", s) if isinstance(s, ast.Assign) else s for name, s in values.items()}
-    # A module changes only by a call made for its effect, as `random.seed(0)`.
-    modules = {name for name, value in made.items() if value is None or isinstance(value, Import | Definition)}
-    objects = {n for n, v in made.items() if not isinstance(v, ast.Constant | ast.UnaryOp | ast.JoinedStr)} - modules
-    data = {name for name, value in made.items() if _is_data(value)}
+def _changes(statement: ast.stmt, used: set[str], before: Trace, check: ast.stmt, function: str) -> Trace:
+    """What must be kept of `statement` because it may change one of the values `used`, which `check` needs."""
+    modules, objects, data = set[str](), set[str](), set[str]()
+    for name in used:
+        match _definition(ast.Name(name), before):
+            case ast.Assign(value=ast.Constant() | ast.UnaryOp() | ast.JoinedStr()):
+                pass
+            case ast.Assign(value=value) if is_literal(value) and find_all(value, ast.Constant):
+                data.add(name)
+            case definition:
+                kind = modules if isinstance(definition, Import | Definition | None) else objects
+                kind.add(name)
+    later_calls = {ast.unparse(call) for call in find_all(check, ast.Call) if last_name(call) == function}
 
     def may_change(call: ast.Call) -> bool:
         is_bare = isinstance(statement, ast.Expr) and statement.value is call
-        receivers = {root_name(call.func)} if isinstance(call.func, ast.Attribute) else set()
-        given = {root_name(part) for part in call.args + [keyword.value for keyword in call.keywords]}
+        receiver = root_name(call.func) if isinstance(call.func, ast.Attribute) else ""
+        # A module changes only by a call made for its effect, as `random.seed(0)`.
+        if receiver in objects | data or (is_bare and receiver in modules):
+            return True
         # Written-out data that goes to the function in two different calls is shared input, not state.
-        if not is_bare and later_calls and last_name(call) == function and ast.unparse(call) not in later_calls:
-            given -= data
-        changed = (receivers | given) & objects or (is_bare and receivers & modules)
-        return bool(changed) and not _LOOKS_ONLY.fullmatch(last_name(call))
+        is_other_test = later_calls and last_name(call) == function and ast.unparse(call) not in later_calls
+        state = objects if is_other_test and not is_bare else objects | data
+        return any(root_name(part) in state for part in call.args + [each.value for each in call.keywords])
 
-    calls = list(filter(may_change, calls_in(statement)))
+    calls = list(filter(may_change, _active_calls(statement)))
     if isinstance(statement, ast.Assert):
         return list(map(ast.Expr, _outermost(statement.test, calls)))
     parts = [part for part in ast.walk(statement) if isinstance(part, ast.Attribute | ast.Subscript)]
-    stores = any(type(part.ctx) is not ast.Load and root_name(part) in values for part in parts)
+    stores = any(type(part.ctx) is not ast.Load and root_name(part) in used for part in parts)
     return [statement] if calls or stores else []
 
 
-def _is_data(value: ast.AST | None) -> bool:
-    return value is not None and is_literal(value) and any(isinstance(part, ast.Constant) for part in ast.walk(value))
+def _active_calls(statement: ast.stmt) -> list[ast.Call]:
+    """Those that may do more than look at their arguments."""
+    return [call for call in find_all(statement, ast.Call) if not _LOOKS_ONLY.fullmatch(last_name(call))]
 
 
 def _outermost(node: ast.AST, calls: list[ast.Call]) -> Iterator[ast.expr]:
@@ -433,7 +438,7 @@ def _outermost(node: ast.AST, calls: list[ast.Call]) -> Iterator[ast.expr]:
         case ast.Call() if node in calls:
             yield node
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-            if any(call in calls for call in calls_in(node)):
+            if any(call in calls for call in find_all(node, ast.Call)):
                 yield node
         case _:
             for child in ast.iter_child_nodes(node):
@@ -446,12 +451,9 @@ def _with_values_in_place(case: Trace) -> Trace:
         match case[position]:
             case ast.Assign([ast.Name(name)], value):
                 rest = case[position + 1 :]
-                parts = [part for statement in rest for part in ast.walk(statement)]
-                uses = [part for part in parts if isinstance(part, ast.Name) and part.id == name]
-                if len(uses) != 1 or type(uses[0].ctx) is not ast.Load or any(isinstance(p, _REPEATS) for p in parts):
-                    continue
-                only_looks = all(_LOOKS_ONLY.fullmatch(last_name(call)) for call in calls_in(rest[0]))
-                if is_literal(value) or (len(rest) == 1 and isinstance(rest[0], ast.Assert) and only_looks):
+                uses = [type(part.ctx) for part in find_all(rest, ast.Name) if part.id == name]
+                is_next = len(rest) == 1 and isinstance(rest[0], ast.Assert) and not _active_calls(rest[0])
+                if uses == [ast.Load] and (is_literal(value) or is_next) and not find_all(rest, *_REPEATS):
                     case = case[:position] + substituted(rest, {name: value})
     return case
 
@@ -465,20 +467,19 @@ def _is_usable(case: Trace, owner: str, function: str) -> bool:
     if function.startswith("__") and owner:  # called through syntax, as in `len(stack)`
         return top_name in read
     if owner:
-        return any(isinstance(part, ast.Attribute) and part.attr == function for part in ast.walk(whole))
+        return any(part.attr == function for part in find_all(case, ast.Attribute))
     return any(
         isinstance(given, ast.Name) and given.id == function
-        for call in calls_in(whole)
+        for call in find_all(case, ast.Call)
         for given in (call.func, *(call.args if last_name(call) not in ("callable", "isinstance", "type") else ()))
     )
 
 
 def _standing_alone(case: Trace) -> str | None:
     """The source of `case`, with an event loop and the imports that it lacks. None if it needs its function."""
-    parts = list(walk_scope(case))
-    if any(isinstance(part, ast.Return | ast.Yield) for part in parts):
+    if any(walk_scope(case, ast.Return, ast.Yield)):
         return None
-    waits = [part for part in parts if isinstance(part, ast.Await | ast.AsyncFor | ast.AsyncWith)]
+    waits = list(walk_scope(case, ast.Await, ast.AsyncFor, ast.AsyncWith))
     if len(waits) == 1 and isinstance(waits[0], ast.Await) and "asyncio" not in names_read(waits[0]):
         case = [step if isinstance(step, Function) else rewritten(step, _run_at_once) for step in case]
     elif waits:

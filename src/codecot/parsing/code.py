@@ -25,6 +25,7 @@ from codecot.parsing.syntax import (
     Import,
     dedent,
     end_line,
+    find_all,
     first_line,
     first_margin,
     global_names,
@@ -32,6 +33,7 @@ from codecot.parsing.syntax import (
     is_stub,
     logical_lines,
     margin,
+    methods_of,
     parameter_names,
     parse,
     parse_statements,
@@ -62,7 +64,7 @@ def read_code(reply: str, prompt: str, entry_point: str) -> Code:
     blocks = find_blocks(text)
     statements = [statement for block in blocks for statement in split_statements(block.text, block)]
     if blocks and blocks[-1].open_ended:
-        cut_off = cut_off or blocks[-1].fenced or any(map(_is_unfinished, statements[-1:]))
+        cut_off |= blocks[-1].fenced or any(_is_unfinished(last.text) for last in statements[-1:] if not last.node)
 
     task = read_prompt(prompt)
     source, program, line = "", "", None
@@ -81,10 +83,10 @@ def read_code(reply: str, prompt: str, entry_point: str) -> Code:
     return Code(source, completion, "\n".join(text.split("\n")[:line]).strip(), cut_off)
 
 
-def _is_unfinished(statement: Statement) -> bool:
+def _is_unfinished(text: str) -> bool:
     """Whether it stops inside a string or brackets, or after an operator or a colon."""
-    *_, last = logical_lines([*statement.text.split("\n"), ""])
-    return statement.node is None and (last != "" or statement.text.endswith(tuple(":,=+-*/%<&|")))
+    *_, last = logical_lines([*text.split("\n"), ""])
+    return last != "" or text.endswith(tuple(":,=+-*/%<&|"))
 
 
 def find_answer(statements: list[Statement], prompt: Prompt, entry_point: str) -> _Found:
@@ -118,9 +120,9 @@ def _is_echo(statement: Statement, prompt: Prompt) -> bool:
 def _credibility(statement: Statement) -> tuple[bool, ...]:
     """Among equals the last wins, since models correct themselves."""
     node = statement.node
-    members = node.body if isinstance(node, ast.ClassDef) else [node]
-    parts = [part for member in members if isinstance(member, Function) for part in member.body]
-    is_outline = any(isinstance(part, ast.Expr) and getattr(part.value, "value", None) is ... for part in parts)
+    functions = [node] if isinstance(node, Function) else methods_of(node)
+    values = [part.value for function in functions for part in function.body if isinstance(part, ast.Expr)]
+    is_outline = any(getattr(value, "value", None) is ... for value in values)
     return node is not None, not is_outline, statement.name is not None, statement.block.fenced
 
 
@@ -172,17 +174,16 @@ def _returns(statement: Statement) -> bool:
         # A definition's own body sets how deep its returns are.
         depth = len(first_margin(statement.text.partition(":\n")[2])) if statement.name else len(statement.text)
         return any(len(indent) < depth for indent in re.findall(r"(?m)^([ \t]*+)return\b", statement.text))
-    return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in walk_scope([statement.node]))
+    return any(walk_scope([statement.node], ast.Return, ast.Yield, ast.YieldFrom))
 
 
 def _with_method_exposed(statements: list[Statement], prompt: Prompt, entry_point: str) -> list[Statement]:
     """Makes a function of a method, as in the `class Solution` of coding sites."""
     for statement in reversed(statements):
-        if isinstance(statement.node, ast.ClassDef):
-            for method in statement.node.body:
-                if isinstance(method, Function) and _spelling(method.name) == _spelling(entry_point):
-                    alias = f"{entry_point} = {statement.name}().{method.name}"
-                    return statements + split_statements(alias, statement.block)
+        for method in methods_of(statement.node):
+            if _spelling(method.name) == _spelling(entry_point):
+                alias = f"{entry_point} = {statement.name}().{method.name}"
+                return statements + split_statements(alias, statement.block)
     return []
 
 
@@ -215,7 +216,7 @@ def _renamed(statement: Statement, old: str, new: str) -> list[Statement]:
     if (statement.name != old and old not in statement.reads) or not (tree := parse(statement.text)):
         return [statement]
     lines = [bytearray(line.encode()) for line in statement.text.split("\n")]  # the parser counts columns in bytes
-    uses = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == old]
+    uses = [node for node in find_all(tree, ast.Name) if node.id == old]
     for use in sorted(uses, key=lambda node: -node.col_offset):
         lines[use.lineno - 1][use.col_offset : use.end_col_offset] = new.encode()
     text = re.sub(rf"^((?:async +)?def +){old}\b", rf"\g<1>{new}", b"\n".join(lines).decode(), flags=re.MULTILINE)
@@ -235,19 +236,20 @@ def _find_program(text: str, blocks: list[Block]) -> tuple[str, int | None]:
     """The last block that is a whole program, without its tests, and the line on which it starts. "" if none is."""
     if not any(block.fenced for block in blocks) and blocks and parse(text):
         blocks = [replace(blocks[0], text=text, line=0)]  # code alone, whose every line need not look like code
-    by_block = {b: [s for s in split_statements(b.text, b) if RUN_PROGRAM not in s.reads | s.binds] for b in blocks}
-    # Outside a fence, what does not parse is prose.
-    sources = {b: join_statements(own) for b, own in by_block.items() if any(b.fenced or s.node or s.name for s in own)}
-    if not sources:
+    elsewhere: dict[str, Statement] = {}
+    programs = []
+    for block in blocks:
+        own = [s for s in split_statements(block.text, block) if RUN_PROGRAM not in s.reads | s.binds]
+        elsewhere |= {name: s for s in own if s.name or s.is_import for name in s.binds}
+        if any(block.fenced or s.node or s.name for s in own):  # outside a fence, what does not parse is prose
+            source = join_statements(own)
+            halves = bool(_READS_INPUT.search(source)) + bool(_PRINTS.search(source))
+            programs.append(((halves, all(s.node for s in own), block.fenced, block.line), source, block))
+    if not programs:
         return "", None
 
-    def completeness(block: Block) -> tuple[int, bool, bool]:
-        halves = bool(_READS_INPUT.search(sources[block])) + bool(_PRINTS.search(sources[block]))
-        return halves, all(statement.node for statement in by_block[block]), block.fenced
-
-    best = max(reversed(sources), key=completeness)
-    elsewhere = {name: s for own in by_block.values() for s in own if s.name or s.is_import for name in s.binds}
-    read, bound = global_names(sources[best])
+    _, source, best = max(programs)
+    read, bound = global_names(source)
     borrowed: list[Statement] = []
     pending = sorted(read - bound)
     while pending:  # helpers and imports that the model put in blocks of their own
@@ -256,22 +258,21 @@ def _find_program(text: str, blocks: list[Block]) -> tuple[str, int | None]:
             bound |= statement.binds
             pending += sorted(statement.reads)
     borrowed.sort(key=lambda statement: not statement.is_import)
-    source = sources[best] if RUN_PROGRAM in best.text else dedent(best.text).strip("\n") + "\n"
+    source = source if RUN_PROGRAM in best.text else dedent(best.text).strip("\n") + "\n"
     return (join_statements(borrowed) + "\n\n" if borrowed else "") + source, best.line
 
 
 def _find_class(statements: list[Statement], prompt: Prompt, entry_point: str) -> _Found:
     """Like `find_answer`, for an entry point such as `Solution.add`. A method that stands alone is put in the class."""
     owner, _, name = entry_point.rpartition(".")
-    classes = [statement for statement in statements if _implements(statement, name, prompt)]
-    if classes:
+    if classes := [statement for statement in statements if _implements(statement, name, prompt)]:
         best = max(reversed(classes), key=lambda statement: (statement.name == owner, _credibility(statement)))
         if best.name == owner or best.node is None:
             return best, statements
         added = split_statements(f"class {owner}({best.name}):\n    pass", best.block)
         return added[0], statements + added
 
-    stubs = [ast.unparse(stub) for stub in _methods(prompt.definition(owner), name)]
+    stubs = [ast.unparse(stub) for stub in methods_of(prompt.definition(owner)) if stub.name == name]
     others = [statement for statement in statements if statement.name != owner]
     function, others = find_answer(others, replace(read_prompt("".join(stubs[-1:])), names=prompt.names), name)
     if function is None or function.name != name:
@@ -292,12 +293,7 @@ def _implements(statement: Statement, method: str, prompt: Prompt) -> bool:
     if statement.node is None:
         is_class = bool(statement.name) and f"class {statement.name}" in statement.text
         return is_class and f"def {method}" in statement.text and statement.text not in prompt.source
-    return any(not is_stub(function) for function in _methods(statement.node, method))
-
-
-def _methods(node: ast.stmt | None, name: str) -> list[Function]:
-    members = node.body if isinstance(node, ast.ClassDef) else []
-    return [member for member in members if isinstance(member, Function) and member.name == name]
+    return any(function.name == method and not is_stub(function) for function in methods_of(statement.node))
 
 
 def _takes_self(statement: Statement) -> bool:
@@ -395,15 +391,15 @@ def _is_optional(statement: Statement, answer: Statement, prompt: Prompt, mentio
             return not _is_shared(statement)
         case ast.Expr(value=value):
             return not isinstance(value, ast.Call)
-    return any(isinstance(node, ast.Return) for node in walk_scope([statement.node]))
+    return any(walk_scope([statement.node], ast.Return))
 
 
 def _is_shared(statement: Statement) -> bool:
     """Whether it matters even in an earlier block, and although no name leads to it."""
     match statement.node:
-        case ast.ImportFrom(module="__future__") | ast.ImportFrom(names=[ast.alias(name="*")]):
+        case ast.ImportFrom("__future__") | ast.ImportFrom(_, [ast.alias("*")]):
             return True
-        case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name))):
+        case ast.Expr(ast.Call(ast.Attribute(attr=name) | ast.Name(name))):
             return name in ("setrecursionlimit", "set_int_max_str_digits")
     return isinstance(statement.node, ast.ClassDef) and not statement.reads - _BUILT_IN
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise, product
+from itertools import pairwise
 
 from codecot.parsing.blocks import Block
 from codecot.parsing.syntax import (
@@ -22,6 +22,7 @@ from codecot.parsing.syntax import (
     is_stub,
     logical_lines,
     margin,
+    methods_of,
     parse,
     parse_statements,
     reindent,
@@ -79,7 +80,7 @@ def find_entry_point(prompt: str) -> str | None:
     if functions := [node for node in task.body if isinstance(node, Function)]:
         return ([function for function in functions if is_stub(function)] or functions)[-1].name
     if isinstance(solution := task.definition("Solution"), ast.ClassDef):
-        return next((f"Solution.{n.name}" for n in solution.body if isinstance(n, Function) and is_stub(n)), None)
+        return next((f"Solution.{n.name}" for n in methods_of(solution) if is_stub(n)), None)
     return MAIN if f"assert {RUN_PROGRAM}(" in prompt else None
 
 
@@ -181,9 +182,8 @@ def readable_statements(source: str) -> list[ast.stmt]:
 
 
 def _is_part(text: str) -> bool:
-    return (":" in text or text[0] == "@") and any(
-        parse(above + text + below) for above, below in product(_BEFORE, _AFTER)
-    )
+    wholes = (above + text + below for above in _BEFORE for below in _AFTER)
+    return (":" in text or text[0] == "@") and any(map(parse, wholes))
 
 
 def _nested(lines: deque[tuple[int, str, bool]], outer: int, indent: str) -> list[str]:

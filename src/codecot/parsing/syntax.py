@@ -125,23 +125,25 @@ class _Enormous(int):
 class Lexer:
     """Follows strings and brackets line by line. Unlike `tokenize`, it survives prose and broken code."""
 
-    in_string = False
-    _quote = ""  # that of the string that is open
+    in_string = ""  # the triple quote of the string that is open
     _depth = 0
     _joined = False
 
     def continues(self, line: str) -> bool:
         """Whether `line` goes on with a string or an expression that an earlier line began."""
-        return self.in_string or ((self._depth > 0 or self._joined) and not _NEVER_IN_BRACKETS.match(line))
+        return bool(self.in_string) or ((self._depth > 0 or self._joined) and not _NEVER_IN_BRACKETS.match(line))
 
     def feed(self, line: str) -> None:
         if not self.continues(line):
             self._depth = 0
         self._joined = line.endswith("\\")
-        for token in _TOKEN.finditer(self._quote + line):
-            self.in_string = bool(token["quote"] and not token["end"])
-            self._quote = token["quote"] if self.in_string else ""
-            self._depth = max(0, self._depth + (token[0] in "([{") - (token[0] in ")]}"))
+        for token in _TOKEN.finditer(self.in_string + line):
+            if token["quote"]:
+                self.in_string = "" if token["end"] else token["quote"]
+            elif token[0] in "([{":
+                self._depth += 1
+            elif token[0] in ")]}" and self._depth:
+                self._depth -= 1
 
 
 def logical_lines(lines: Iterable[str]) -> Iterator[str]:
@@ -205,14 +207,24 @@ def parameter_names(function: Function) -> list[str]:
     return [parameter.arg for parameter in function.args.posonlyargs + function.args.args]
 
 
-def walk_scope(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but stays out of nested functions."""
+def find_all(tree: ast.AST | list[ast.stmt], *kinds: type[_T]) -> list[_T]:
+    """The nodes of those kinds in a tree or in some statements, outermost first."""
+    nodes = ast.walk(ast.Module(tree, []) if isinstance(tree, list) else tree)
+    return [node for node in nodes if isinstance(node, kinds)]
+
+
+def walk_scope(nodes: Sequence[ast.AST], *kinds: type[ast.AST]) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but stays out of nested functions. `kinds` says which nodes to give, by default all."""
     pending = list(nodes)
     while pending:
-        node = pending.pop()
-        yield node
+        if isinstance(node := pending.pop(), kinds or ast.AST):
+            yield node
         if not isinstance(node, Function | ast.Lambda):
             pending.extend(ast.iter_child_nodes(node))
+
+
+def methods_of(node: ast.AST | None) -> list[Function]:
+    return [member for member in node.body if isinstance(member, Function)] if isinstance(node, ast.ClassDef) else []
 
 
 def is_stub(node: ast.AST | None) -> bool:
@@ -222,9 +234,9 @@ def is_stub(node: ast.AST | None) -> bool:
 
 def _is_placeholder(node: ast.stmt) -> bool:
     match node:
-        case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.Import() | ast.ImportFrom():
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
             return True
-        case ast.Raise(exc=ast.Name(id=name) | ast.Call(func=ast.Name(id=name))):
+        case ast.Raise(ast.Name(name) | ast.Call(ast.Name(name))):
             return name == "NotImplementedError"
     return False
 
@@ -250,10 +262,6 @@ def root_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def calls_in(node: ast.AST) -> list[ast.Call]:
-    return [part for part in ast.walk(node) if isinstance(part, ast.Call)]
-
-
 def names_read(node: ast.AST) -> set[str]:
     """The names that `node` takes from the code around it."""
     match node:
@@ -266,8 +274,8 @@ def names_read(node: ast.AST) -> set[str]:
     read = {name for child in ast.iter_child_nodes(node) for name in names_read(child)}
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
-            own = {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)}
-            shared = {name for part in ast.walk(node) if isinstance(part, ast.Global) for name in part.names}
+            own = {part.arg for part in find_all(node.args, ast.arg)}
+            shared = {name for part in find_all(node, ast.Global) for name in part.names}
             return read - (own.union(*map(names_bound, ast.iter_child_nodes(node))) - shared)
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
             own = {name for loop in node.generators for name in names_bound(loop.target)}
@@ -292,17 +300,14 @@ def names_bound(node: ast.AST) -> set[str]:
 
 
 def rewritten(node: _T, rule: Callable[[ast.AST], Any]) -> _T:
-    """A copy of a node, or of a list of them, with each part replaced by `rule(part)`, innermost first.
-
-    A rule returns None to keep a part.
-    """
-    clone: Any = node
+    """A copy of a node or a list, with each part replaced by `rule(part)` unless that is None, innermost first."""
     if isinstance(node, list):
-        clone = [rewritten(item, rule) for item in node]
-    elif isinstance(node, ast.AST):
-        clone = type(node)(**{field: rewritten(value, rule) for field, value in vars(node).items()})
-        clone = rule(clone) or clone
-    return cast(_T, clone)
+        return cast(_T, [rewritten(item, rule) for item in node])
+    if not isinstance(node, ast.AST):
+        return node
+    clone = type(node).__new__(type(node))
+    vars(clone).update(vars(node), **{field: rewritten(value, rule) for field, value in ast.iter_fields(node)})
+    return rule(clone) or clone
 
 
 def substituted(node: _T, values: Mapping[str, ast.expr]) -> _T:
