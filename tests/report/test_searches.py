@@ -13,6 +13,8 @@ from support.scripted import block
 from support.toy import write_toy_dataset
 
 from codecot.optimize.cogfile import read_cog
+from codecot.recipe import Recipe
+from codecot.reporting.searches import read_search
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -61,6 +63,20 @@ def test_a_search_with_no_test_run_says_that_its_scores_flatter(cli, tmp_path):
     (folder / "search.json").write_text(json.dumps(manifest | {"result": None}), encoding="utf-8")
     finished = cli("report", folder)
     assert finished.code == 2 and "has no winner yet" in finished.err
+
+
+@pytest.mark.parametrize(
+    ("evidence", "checks"),
+    [
+        ({"generated tests": 1}, "the model's tests"),
+        ({"user tests": 1}, "your tests"),
+        ({"user tests": 0.6, "generated tests": 0.4}, "your tests or the model's tests"),
+    ],
+)
+def test_a_recipe_is_said_to_be_checked_by_the_tests_that_decided(evidence, checks):
+    result = read_search(FIXTURES / "search-v2")
+    result.evidence = evidence
+    assert f"checked by {checks}, with" in result.words(result.winner.model_copy(update={"recipe": Recipe()}))
 
 
 @pytest.mark.slow

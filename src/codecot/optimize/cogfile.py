@@ -29,7 +29,7 @@ from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow, load_workflow
 from codecot.recipe import BASIC_KNOBS, Prompts, Recipe, Requirements, StoredRecipe
 from codecot.storage.files import require_known_version, write_atomically
-from codecot.storage.text import read_text
+from codecot.storage.reading import read_text
 
 log = logging.getLogger(__name__)
 

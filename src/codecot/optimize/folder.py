@@ -26,7 +26,7 @@ from codecot.optimize.settings import SearchSettings
 from codecot.optimize.trials import Trial
 from codecot.recipe import Value
 from codecot.reporting.searches import BEST, FRONT, SEARCH_MANIFEST, VERSION, SearchManifest, SearchResult
-from codecot.storage.files import differences, locked, read_manifest, require_known_version
+from codecot.storage.files import differences, locked, read_manifest, require_folder, require_known_version
 from codecot.studies.runs import RUN_MANIFEST, RunSettings, read_run, write_used_replies
 
 PLOT = "front.png"
@@ -44,8 +44,7 @@ def take_up(folder: Path, settings: SearchSettings) -> tuple[SearchSettings, Sea
 
     A folder in which anything would be lost or mixed up is refused.
     """
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
+    require_folder(folder)
     if not (found := _read_manifest(folder)):
         for taken in (folder / name for name in (BEST, FRONT, _STUDY, PLOT, _TESTS, _USED, RUN_MANIFEST)):
             if taken.exists():

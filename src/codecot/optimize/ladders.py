@@ -8,6 +8,7 @@ must earn its place. `benchmarks/ladder_rules.py` checks the constants here by s
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -178,8 +179,9 @@ class Drafts:
         One that loses is of use only above cheaper models, and there it would meet just those tasks.
         """
         own, theirs = self.scores[model], self.scores[leader]
-        waiting = sorted(self.tasks[PROBE:], key=lambda task: (_is_solved(theirs.get(task)), self._solvers(task)))
-        count = max(1, sum(not _is_solved(theirs.get(task)) for task in waiting))
+        solved, solvers = self._solved(leader), Counter(task for each in self.complete for task in self._solved(each))
+        waiting = sorted(self.tasks[PROBE:], key=lambda task: (task in solved, solvers[task]))
+        count = max(1, len(set(waiting) - solved))
         while waiting:
             self._ask(model, _FIRST_DEPTH, waiting[:count])
             waiting, count = waiting[count:], _ROUND
@@ -217,12 +219,8 @@ class Drafts:
     def _spent(self, model: str) -> float:
         return sum(score.cost for score in self.scores[model].values())
 
-    def _solvers(self, task: str) -> int:
-        return sum(_is_solved(self.scores[model].get(task)) for model in self.complete)
-
-
-def _is_solved(score: TaskScore | None) -> bool:
-    return score is not None and score.accepted and score.passed >= 1
+    def _solved(self, model: str) -> set[str]:
+        return {task for task, score in self.scores[model].items() if score.accepted and score.passed >= 1}
 
 
 class _Ladders(NamedTuple):

@@ -9,11 +9,10 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from statistics import fmean
 
 from codecot.errors import CodeCoTError
-from codecot.evaluation.problem import Problem
+from codecot.evaluation.grader import Grade, Problem
 from codecot.exchange import Exchange
 from codecot.models.request import MissingReply, ModelError, RequestFailed, Unavailable
 from codecot.optimize.settings import SearchSettings
@@ -31,17 +30,6 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NOTICES = 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class _ScoringRunner(Runner):
-    """Grades by a user's own evaluator, in place of the hidden tests."""
-
-    score: Callable[[Problem, str], float]
-
-    def _verdict(self, problem: Problem, completion: str) -> dict[str, str]:
-        score = self.score(problem, completion)
-        return {"status": "passed" if score >= 1 else "failed", "message": f"The evaluator gave {score:g}."}
-
-
 class Scorer:
     """Evaluates candidates, and adds the keys of their requests to `used`."""
 
@@ -57,8 +45,8 @@ class Scorer:
         """Readies a run whose requests are counted. Without `may_spend` it only repeats counted ones."""
         settings, self.missing = self.settings, None
         view = settings.model.named(candidate.model).through(functools.partial(self._ask, may_spend))
-        parts = view, settings.dataset, settings.workers, settings.executor, settings.workflow
-        runner = _ScoringRunner(*parts, score=settings.score) if settings.score else Runner(*parts)
+        grader = functools.partial(_as_grade, settings.score) if settings.score else None
+        runner = Runner(view, settings.dataset, settings.workers, settings.executor, settings.workflow, grader)
         return runner, runner.settings(ProgramSpec(candidate.recipe, settings.workflow), problems)
 
     def evaluate(self, candidate: Candidate, problems: Sequence[Problem], allowance: int) -> Trial:
@@ -88,22 +76,21 @@ class Scorer:
         run = runner.run(planned, on_result=self._show_life)
         if run.stopped_by:
             raise run.stopped_by
-        by_id = {problem.task.task_id: problem for problem in problems}
         with ThreadPoolExecutor(self.settings.workers) as pool:
-            scores = pool.map(lambda each: self._score(runner, planned.recipe, by_id[each.task_id], each), run.results)
+            scores = pool.map(functools.partial(self._score, runner, planned.recipe), run.results)
             tasks = {result.task_id: score for result, score in zip(run.results, scores, strict=True)}
         unasked = dict(sorted((task.task_id, task.why) for task in run.unanswered))
         return Trial(candidate=candidate, tasks=tasks, unasked=unasked, replies=sorted(self.used - known))
 
-    def _score(self, runner: Runner, recipe: Recipe, problem: Problem, result: TaskResult) -> TaskScore:
-        settings, solution = self.settings, result.solution
+    def _score(self, runner: Runner, recipe: Recipe, result: TaskResult) -> TaskScore:
+        settings, problem, solution = self.settings, runner.problem(result.task_id), result.solution
 
         @functools.cache
         def score(completion: str) -> float:
             if settings.score:
                 return settings.score(problem, completion)
             is_graded = completion == solution.answer.completion
-            return result.passed if is_graded else runner._verdict(problem, completion)["status"] == "passed"
+            return result.passed if is_graded else runner.grade(problem, completion).passed
 
         drafts = sum(attempt.kind == "draft" for attempt in solution.attempts)
         # Drafts that agree end the drawing even where a generated test fails them all.
@@ -141,6 +128,11 @@ class Scorer:
         if time.monotonic() - self._last_notice > _SECONDS_BETWEEN_NOTICES:
             self._last_notice = time.monotonic()
             log.info("  %d of at most %d replies used", len(self.used), self.settings.whole_allowance)
+
+
+def _as_grade(score: Callable[[Problem, str], float], problem: Problem, completion: str) -> Grade:
+    given = score(problem, completion)
+    return Grade("passed" if given >= 1 else "failed", f"The evaluator gave {given:g}.")
 
 
 def chances(

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from codecot.errors import CodeCoTError, InputError
-from codecot.evaluation.problem import Problem
+from codecot.evaluation.grader import Problem
 from codecot.exchange import Cost
 from codecot.models.model import Model
 from codecot.optimize.folder import PLOT, SearchFolder, open_folder, take_up
@@ -46,6 +46,7 @@ def search(
     storage: str | None = None,
     progress: Progress = _announce,
     on_trial: Callable[[Trial], None] = lambda trial: None,
+    to_go_on: str = "the same command",
 ) -> SearchResult:
     """Does what the search in `out` still lacks.
 
@@ -58,7 +59,7 @@ def search(
             return steps.conclude(progress)
         except (CodeCoTError, KeyboardInterrupt) as error:
             if folder.used and not isinstance(error, InputError):
-                log.info("The search stopped early. Nothing unanswered is scored, and it can go on from here.")
+                log.info("The search stopped early. Nothing unanswered is scored. Continue with %s.", to_go_on)
             raise
 
 

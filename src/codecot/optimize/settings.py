@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 from codecot.errors import InputError
 from codecot.evaluation.dataset import SPLITS, Dataset
-from codecot.evaluation.problem import Problem
+from codecot.evaluation.grader import Problem
 from codecot.exchange import Cost
 from codecot.models.model import Model
 from codecot.optimize.cogfile import Cog
@@ -20,7 +19,7 @@ from codecot.optimize.trials import Candidate, Caps
 from codecot.pipeline.environment import environment_for
 from codecot.pipeline.workflow import STOCK, Workflow
 from codecot.recipe import BASIC_KNOBS, Recipe, StoredRecipe, spell, spell_ladder
-from codecot.studies.summary import recipe_name
+from codecot.studies.runs import recipe_name
 
 # The options that decide how the models answer, which the command that uses the winner must therefore repeat.
 ANSWER_OPTIONS = ("base_url", "temperature", "max_tokens", "reasoning_effort")
@@ -72,29 +71,43 @@ class SearchSettings:
     predates_ladders: bool = False  # a search that began before there were ladders goes on without them
 
     def __post_init__(self) -> None:
-        model, space = self.model, self.space
+        model, space, tasks = self.model, self.space, self.shuffled("train", "val")
         self.models = model.candidates  # those that were named with --model
         self.escalates = any(space.values_of("escalate"))
         self.may_add_ladders = not (self.predates_ladders or "ladder" in space.values or space.original.ladder)
         self.tries_ladders = self.may_add_ladders and len(self.models) > 1
         is_one_free = not model.strong and not all(any(each.price or ()) for each in self.models)
         self.unit = Unit.TOKENS if self.predates_ladders and is_one_free else Unit.of(model)
+        self._check()
 
+        # Now the space knows which of its knobs this model and these tasks leave without effect.
+        tests = (environment_for(each.task).given_tests(examples=True) for each in tasks)
+        has_examples = any(case.origin == "example" for cases in tests for case in cases)
+        self.space = space = replace(space, has_examples=has_examples, temperature=model.sampling.temperature)
+        named = space.strategies().items()
+        self.strategies = {self.candidate(recipe, each.name): name for each in self.models for name, recipe in named}
+
+        # The recipe that can make the most requests sizes the allowance.
+        highest = {knob: values[-1] for knob, values in space.values.items()} | {"inline_tests": False}
+        nearest = (space.around(highest | {"ladder": ladder}) for ladder in space.values_of("ladder"))
+        self.largest = max((next(recipes, space.original) for recipes in nearest), key=most_requests)
+        for_a_model = max(_LEAST_ALLOWANCE, _BASE_ALLOWANCE + self.largest.ensemble, most_requests(self.largest))
+        for_ladders = int(_DRAFTS_A_MODEL * len(model.peers) * max(1, _FEW_TASKS / len(tasks)))
+        self.requests_a_task = self.allowance or (for_ladders if self.tries_ladders else for_a_model * len(self.models))
+        self.train_allowance = self.requests_a_task * len(self.splits["train"])
+        self.whole_allowance = self.requests_a_task * len(tasks)
+
+    def _check(self) -> None:
         if not self.splits["train"]:
             raise InputError(f"{self.dataset.name} has no train task to search on. Give a data set of 3 tasks or more.")
         for flag, cap, unit in zip(Caps._fields, self.caps, (self.unit, "seconds"), strict=True):
             if cap is not None and not 0 < cap < math.inf:
                 raise InputError(f"--max-{flag} cannot be {cap:g}. Give {unit} a task, above zero.")
-        if self.escalates and not model.strong:
-            raise InputError("escalate needs a second model. Give --strong-model (CODECOT_STRONG_MODEL), or leave it.")
-        for ladder in filter(None, space.values_of("ladder")):
+        if self.escalates and not self.model.strong:
+            raise InputError("escalate needs a second model. Give --strong-model or CODECOT_STRONG_MODEL.")
+        for ladder in filter(None, self.space.values_of("ladder")):
             for rung in Recipe(ladder=str(ladder)).rungs:
-                model.named(rung.model)  # raises if it is missing
-
-        # Now the space knows which of its knobs this model and these tasks leave without effect.
-        tests = (environment_for(each.task).given_tests(examples=True) for each in self.shuffled("train", "val"))
-        has_examples = any(case.origin == "example" for cases in tests for case in cases)
-        self.space = replace(space, has_examples=has_examples, temperature=model.sampling.temperature)
+                self.model.named(rung.model)  # raises if it is missing
 
     def shuffled(self, *splits: str) -> list[Problem]:
         """Returns the tasks in the order in which every candidate meets them. Data sets often begin with easy ones."""
@@ -111,38 +124,9 @@ class SearchSettings:
             recipe = self.space.recipe(dict(recipe) | {"ladder": ladder}) or recipe
         return Candidate(model=self.model.named(recipe.rungs[0].model).name if recipe.ladder else model, recipe=recipe)
 
-    @cached_property
-    def strategies(self) -> dict[Candidate, str]:
-        """The named strategies that lie in the space, on every model."""
-        named = self.space.strategies().items()
-        return {self.candidate(recipe, model.name): name for model in self.models for name, recipe in named}
-
-    @cached_property
-    def largest(self) -> Recipe:
-        """The recipe of the space that can make the most requests."""
-        highest = {knob: values[-1] for knob, values in self.space.values.items()} | {"inline_tests": False}
-        ladders = self.space.values_of("ladder")
-        return max((next(self.space.around(highest | {"ladder": each})) for each in ladders), key=most_requests)
-
-    @cached_property
-    def requests_a_task(self) -> int:
-        if self.tries_ladders:
-            scale = max(1, _FEW_TASKS / len(self.shuffled("train", "val")))
-            return self.allowance or int(_DRAFTS_A_MODEL * len(self.model.peers) * scale)
-        usual = max(_LEAST_ALLOWANCE, _BASE_ALLOWANCE + self.largest.ensemble, most_requests(self.largest))
-        return self.allowance or usual * len(self.models)
-
-    @property
-    def train_allowance(self) -> int:
-        return self.requests_a_task * len(self.splits["train"])
-
-    @property
-    def whole_allowance(self) -> int:
-        return self.train_allowance + self.requests_a_task * len(self.splits["val"])
-
     def name(self, recipe: Recipe) -> str:
         """Returns a name such as `retry ensemble=20`, without a workflow's own knobs that are at their defaults."""
-        defaults = type(self.workflow.original)().own_knobs
+        defaults = self.space.own_defaults
         return recipe_name(StoredRecipe(**{k: v for k, v in recipe if k not in defaults or v != defaults[k]}))
 
     def cog(self, recipe: Recipe, model: str, **origin: Any) -> Cog:

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from codecot.errors import InputError
 from codecot.recipe import STRATEGIES, Recipe, Value, spell
 
+_DEFAULTS = Recipe()
 # One of these knobs can be without effect, depending on the others.
 _DEPENDENT = ("ensemble", "steps", "escalate", "ladder", "guard", "examples", "tests", "inline_tests", "temperature")
 _MOST_COMBINATIONS = 100_000  # of those knobs; the default space has 2,880 at most
@@ -20,19 +21,12 @@ _CHOICE_KNOBS = ("ensemble", "guard", "examples", "tests", "temperature")
 
 @dataclass(frozen=True)
 class Space:
-    """A set of recipes: every combination of some knobs' values.
+    """A set of recipes: every combination of some knobs' values."""
 
-    Args:
-        values: What each searched knob may be, in rising order.
-        original: The recipe that gives the knobs, and the value of each that is not searched.
-        has_examples: Whether any task has examples to run.
-        temperature: The model's own temperature, which `temperature=default` stands for.
-    """
-
-    values: Mapping[str, tuple[Value, ...]]
-    original: Recipe = field(default_factory=Recipe)
-    has_examples: bool = True
-    temperature: float | None = None
+    values: Mapping[str, tuple[Value, ...]]  # what each searched knob may be, in rising order
+    original: Recipe = _DEFAULTS  # gives the knobs, and the value of each that is not searched
+    has_examples: bool = True  # whether any task has examples to run
+    temperature: float | None = None  # the model's own, which `temperature=default` stands for
 
     def narrowed_by(self, *texts: str) -> "Space":
         """A copy in which each named knob takes the values given, as in "shots=0,2 steps=0-3 guard=off".
@@ -55,7 +49,7 @@ class Space:
         """A copy that also searches the switches and Literals of `original`'s class, and `escalate` if it can."""
         own = {knob: choices for knob in original.own_knobs if (choices := original.choices_of(knob))}
         added = ({"escalate": _ESCALATIONS} if can_escalate else {}) | own
-        values = {**self.values, **{knob: choices for knob, choices in added.items() if knob not in self.values}}
+        values = {**self.values, **added, **self.values}  # its own keep their place and their values
         return replace(self, values=values, original=original if can_escalate else original.changed(escalate=0))
 
     def values_of(self, knob: str) -> tuple[Value, ...]:
@@ -101,7 +95,7 @@ class Space:
         """The named strategies that lie in the space, with a workflow's own knobs at their defaults where allowed."""
         found = {}
         for name, preset in STRATEGIES.items():
-            recipe, idle = self.recipe(self._own_defaults | dict(preset)), self._without_effect(preset)
+            recipe, idle = self.recipe(self.own_defaults | dict(preset)), self._without_effect(preset)
             if recipe and all(getattr(recipe, knob) == value for knob, value in preset if knob not in idle):
                 found[name] = recipe
         return found
@@ -109,7 +103,7 @@ class Space:
     def first_recipes(self) -> list[Recipe]:
         """What every search tries first: the plainest recipe, the named strategies, and the workflow's own knobs."""
         plainest = {knob: values[0] for knob, values in self.values.items() if knob in ("ensemble", "steps")}
-        recipes = [self.recipe(self._own_defaults | dict(STRATEGIES["standard"]) | plainest)]
+        recipes = [self.recipe(self.own_defaults | dict(STRATEGIES["standard"]) | plainest)]
         recipes += sorted(self.strategies().values(), key=most_requests)
         if escalations := [count for count in self.values_of("escalate") if count]:
             recipes.append(self.resampling(ensemble=self.values_of("ensemble")[0], escalate=escalations[0]))
@@ -123,7 +117,7 @@ class Space:
     def resampling(self, **knobs: Value) -> Recipe | None:
         """The cheapest way to use several drafts: `retry`, with the model's tests where no examples can be run."""
         runs_examples = self.has_examples and True in self.values_of("examples")
-        plain = self._own_defaults | dict(STRATEGIES["retry"]) | {"steps": self.values_of("steps")[0]}
+        plain = self.own_defaults | dict(STRATEGIES["retry"]) | {"steps": self.values_of("steps")[0]}
         return self.recipe(plain | {"tests": not runs_examples} | knobs)
 
     def _without_effect(self, recipe: Recipe) -> list[str]:
@@ -142,7 +136,7 @@ class Space:
         return [knob for knob, does in matters.items() if not does]
 
     @property
-    def _own_defaults(self) -> dict[str, Value]:
+    def own_defaults(self) -> dict[str, Value]:
         return type(self.original)().own_knobs
 
     def _allowed(self, knob: str, *wishes: Value) -> Value:
@@ -160,8 +154,6 @@ class Space:
         return " ".join(f"{knob}={','.join(map(spell, values))}" for knob, values in self.values.items())
 
 
-_DEFAULTS = Recipe()
-
 FULL_SPACE = Space(
     {
         "shots": (0, 1, 2),
@@ -177,11 +169,6 @@ FULL_SPACE = Space(
 )
 
 
-def family(recipe: Recipe) -> Hashable:
-    """Returns what is equal for recipes that share their first draft, and at one temperature all their drafts."""
-    return recipe.shots, recipe.cot, recipe.draft_writes_tests, tuple(recipe.own_knobs.values())
-
-
 def most_requests(recipe: Recipe) -> int:
     """Bounds one task's requests with the stock parts. Under the guard a step can take a fresh draft too."""
     may_ask_for_tests = _asks_test_writer(recipe) or len(recipe.rungs) > 1
@@ -189,8 +176,8 @@ def most_requests(recipe: Recipe) -> int:
 
 
 def extra_requests(wanted: Recipe, paid: Recipe) -> float:
-    """Counts, roughly, the new requests that `wanted` makes for a task on which `paid` has run."""
-    if family(wanted) != family(paid) or wanted.ladder != paid.ladder:
+    """Counts, roughly, the new requests that `wanted` makes for a task on which `paid`, of its family, has run."""
+    if wanted.ladder != paid.ladder:
         return most_requests(wanted)
     drafts = wanted.rungs[0].drafts
     shared_drafts = paid.rungs[0].drafts if wanted.temperature == paid.temperature else 1

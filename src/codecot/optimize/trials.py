@@ -10,7 +10,7 @@ import numpy
 from pydantic import BaseModel, Field
 
 from codecot.exchange import Record
-from codecot.optimize.space import family, rising
+from codecot.optimize.space import rising
 from codecot.recipe import AnyRecipe, Value
 from codecot.reporting.searches import Effect
 from codecot.studies.statistics import PairedTest
@@ -32,8 +32,9 @@ class Candidate(Record):
 
     @property
     def family(self) -> Hashable:
-        """Candidates of one family share their drafts."""
-        return self.model, family(self.recipe)
+        """Candidates of one family share their first draft, and at one temperature all their drafts."""
+        recipe = self.recipe
+        return self.model, recipe.shots, recipe.cot, recipe.draft_writes_tests, *recipe.own_knobs.values()
 
     @property
     def size(self) -> tuple[int, ...]:

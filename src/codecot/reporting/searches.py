@@ -15,9 +15,9 @@ from codecot.recipe import AnyRecipe, Value, spell
 from codecot.reporting.tables import Table, as_text
 from codecot.storage.files import read_manifest, write_atomically
 from codecot.studies.comparison import compare
-from codecot.studies.runs import RUN_MANIFEST, Run, read_run
-from codecot.studies.statistics import Mean
-from codecot.studies.summary import RungResult, Summary, dollars, evidence_text, recipe_name, short_model_name
+from codecot.studies.runs import RUN_MANIFEST, Run, RungResult, read_run, recipe_name
+from codecot.studies.statistics import Mean, dollars
+from codecot.studies.summary import evidence_text, short_model_name
 from codecot.wording import counted
 
 VERSION = 3
@@ -94,13 +94,13 @@ class Tested(Record):
     p95_seconds: float
 
     @staticmethod
-    def of(summary: Summary, unit: str) -> "Tested":
-        each, score = summary.unit_cost, summary.scores.pass_at()
+    def of(run: Run, unit: str) -> "Tested":
+        each, score = run.unit_cost, run.scores.pass_at()
         assert score
         cost = Mean(*(part / 1000 for part in each.dollars)) if unit == "dollars" and each.dollars else each.tokens
         return Tested(
-            passed=summary.scores.passed,
-            tasks=summary.scores.tasks,
+            passed=run.scores.passed,
+            tasks=run.scores.tasks,
             interval=score.interval,
             cost=cost.value,
             cost_interval=cost.interval,
@@ -183,8 +183,8 @@ class SearchResult(BaseModel):
 
     def add_tests(self, places: dict[str, str], runs: Mapping[str, Run]) -> None:
         """Takes in the figures of the test runs. `places` gives each role's folder, and `runs` each folder's run."""
-        summaries = {place: Summary(run) for place, run in runs.items() if run.results}
-        if not (best := summaries.get(places.get("best", ""))):
+        answered = {role: runs[place] for role, place in places.items() if place in runs and runs[place].results}
+        if not (best := answered.get("best")):
             return
         self.test_runs, self.tested = places, Tested.of(best, self.cost_unit)
         self.cap_held = self.tested.cost <= self.max_cost if self.max_cost else None
@@ -193,7 +193,7 @@ class SearchResult(BaseModel):
         self.unasked |= {task.task_id: task.why for run in runs.values() for task in run.unanswered}
         files = {(row.recipe, row.model): row.file for row in self.trials}
         for role in RIVALS:
-            if not (own := summaries.get(places.get(role, ""))) or not (change := compare(own.scores, best.scores)):
+            if not (own := answered.get(role)) or not (change := compare(own.scores, best.scores)):
                 continue
             if role == "standard":
                 self.test = change.as_json()

@@ -21,7 +21,7 @@ from unittest.mock import patch
 import cognify
 from cognify.optimizer.evaluator import EvalTask, EvaluationResult, EvaluatorPlugin
 
-from codecot.errors import CodeCoTError, InputError, exit_if_explained, in_workflow, print_notices
+from codecot.errors import InputError, exit_if_explained, in_workflow, print_notices
 from codecot.models.budget import describe
 from codecot.models.request import ContextOverflow
 from codecot.optimize.cognify_bridge.cogs import NAME, shared_model, workflow_in
@@ -121,12 +121,7 @@ def _search(config: Config, settings: SearchSettings, files: str) -> None:
             folder.keep(note)
         trials.append(trial)
 
-    try:
-        result = search(settings, folder.search, on_trial=on_trial)
-    except (CodeCoTError, KeyboardInterrupt) as error:
-        if trials and not isinstance(error, InputError):
-            log.info("Continue with: cognify optimize %s -r", files)
-        raise
+    result = search(settings, folder.search, on_trial=on_trial, to_go_on=f"`cognify optimize {files} -r`")
     selection = folder.write(config, settings, finished(trials), result)
     folder.keep(note.model_copy(update={"is_finished": True}))
     print(printable(f"\n{result.in_words(folder.search)}"))

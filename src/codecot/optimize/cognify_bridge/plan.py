@@ -22,7 +22,7 @@ from cognify.optimizer.registry import get_registered_data_loader, get_registere
 from codecot.datasets import dataset_from_environment
 from codecot.errors import InputError
 from codecot.evaluation.dataset import SPLITS, Dataset
-from codecot.evaluation.problem import Problem
+from codecot.evaluation.grader import Problem
 from codecot.models.request import MissingReply
 from codecot.optimize.cogfile import Cog
 from codecot.optimize.cognify_bridge.cogs import cogs_of, shared_model
