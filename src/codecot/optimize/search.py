@@ -51,10 +51,12 @@ def search(
     """Does what the search in `out` still lacks.
 
     `progress` shows how far a test run is. `on_trial` is told of every trial in order, those of an earlier command too.
+    `to_go_on` names the command that continues a search that has stopped.
     """
     with open_folder(out, settings, storage) as folder:
+        steps = _Search(folder)
         try:
-            steps = _Search(folder)
+            steps.plan()
             steps.race(on_trial)
             return steps.conclude(progress)
         except (CodeCoTError, KeyboardInterrupt) as error:
@@ -64,18 +66,22 @@ def search(
 
 
 class _Search:
-    """The steps of a search. With several models, making it drafts with each of them."""
+    """The steps of a search. Each goes on from what the folder holds."""
 
     def __init__(self, folder: SearchFolder) -> None:
         self.folder, self.settings, self.trials = folder, folder.settings, folder.trials
-        self.scorer, peers = Scorer(self.settings, folder.used), self.settings.model.peers
-        if len(peers) > 1 and not (folder.used or folder.note("ladders")):
-            for model in peers:
-                model.check()  # a mistyped name shows before another model has been paid
-        if self.settings.tries_ladders and not folder.note("ladders"):
-            folder.keep("ladders", plan_ladders(self.scorer).model_dump(mode="json"))
+        self.scorer = Scorer(self.settings, folder.used)
+
+    def plan(self) -> None:
+        """Sets the policy. With several models, that takes a few drafts of each, to find the ladders worth running."""
+        folder, peers = self.folder, self.settings.model.peers
         plan = LadderPlan(**note) if (note := folder.note("ladders")) else None
         folder.used.update(plan.replies if plan else ())
+        for model in peers if len(peers) > 1 and not folder.used else ():
+            model.check()  # a mistyped name shows before another model has been paid
+        if self.settings.tries_ladders and not plan:
+            plan = plan_ladders(self.scorer)
+            folder.keep("ladders", plan.model_dump(mode="json"))
         self.policy = Policy(self.settings, plan)
 
     def race(self, on_trial: Callable[[Trial], None]) -> None:

@@ -288,7 +288,9 @@ class SearchResult(BaseModel):
         """Says what a reader must know before quoting the result."""
         notes = []
         if self.used_examples:
-            notes.append("The winner executed the tasks' examples, which overlap the hidden tests. Report that too.")
+            notes.append(
+                "The winner executed the tasks' examples. They overlap the hidden tests, so say so with its score."
+            )
         if share := self.evidence.get("user tests"):
             notes.append(f"Your tests decided {share:.0%} of its answers. The model writes none where a task has some.")
         if self.winners_tested > 1:
@@ -299,7 +301,9 @@ class SearchResult(BaseModel):
         if missing := self.endings.get("not recorded"):
             notes.append(f"The replay lacks replies for {counted(missing, 'recipe')}. A live search might choose one.")
         for task, why in list(self.unasked.items())[:1]:
-            notes.append(f"Tasks left out of a score, as they could not be asked: {len(self.unasked)}. {task}: {why}")
+            notes.append(
+                f"Tasks that some recipe could not ask, left out of its scores: {len(self.unasked)}. {task}: {why}"
+            )
         return notes
 
     def tables(self) -> dict[str, Table]:

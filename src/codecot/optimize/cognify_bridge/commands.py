@@ -69,7 +69,8 @@ def create_search(full: Plan, log_folder: Path, recorded: Path | None = None) ->
 
 def optimize(script_path: str, control_param: Config, resume: bool, force: bool, eval_path: str, **_: Any) -> Any:
     """Sizes the search, runs it, and says how to use the winner."""
-    config, folder, model, workflow = control_param, control_param.folder, shared_model(), workflow_in(script_path)
+    config, folder, model = control_param, control_param.folder, shared_model()
+    workflow = workflow_in(script_path)
     is_beside = Path(eval_path).resolve() == Path(script_path).with_name("config.py").resolve()
     try:
         with folder.claimed():

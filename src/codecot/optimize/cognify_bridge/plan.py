@@ -48,9 +48,9 @@ _START_AGAIN = "Set that back, or start again with -f."
 # What the text of a variable must match, and that in words.
 _COUNT = "(?=0*[1-9])[0-9]{1,9}", "a whole number above zero"
 _AMOUNT = r"(?=[0.]*[1-9])[0-9]*\.?[0-9]+(e-?[0-9]+)?", "a number above zero, for one task"
-_TASKS = _COUNT[0] + r"(\s*,\s*[0-9]{1,9}){0,2}", "TRAIN[,VAL[,TEST]] with at least one train task, such as 10,5"
-_FORMS = {"SEARCH": ("(?i)small|full", "small or full"), "TASKS": _TASKS, "TRIALS": _COUNT, "WORKERS": _COUNT}
-_FORMS |= {"MAX_COST": _AMOUNT, "MAX_SECONDS": _AMOUNT}
+_FORMS = {"TRIALS": _COUNT, "WORKERS": _COUNT, "MAX_COST": _AMOUNT, "MAX_SECONDS": _AMOUNT}
+_FORMS["TASKS"] = _COUNT[0] + r"(\s*,\s*[0-9]{1,9}){0,2}", "TRAIN[,VAL[,TEST]] with a train task or more, such as 10,5"
+_FORMS["SEARCH"] = "(?i)small|full", "small or full"
 
 
 @dataclass(frozen=True)
