@@ -19,6 +19,13 @@ def changed(run, **settings):
     return replace(run, settings=run.settings.model_copy(update=settings))
 
 
+def named_points(axes):
+    """Each name with the point that its line leads to."""
+    leaders = [line for line in axes.lines if line.get_linewidth() < 1]
+    ends = (pytest.approx(tuple(line.get_xydata()[-1])) for line in leaders)
+    return dict(zip((text.get_text() for text in axes.texts), ends, strict=True))
+
+
 def test_the_front_holds_what_nothing_cheaper_matches():
     cheap, worse, best, tied = Point("a", 1, 0.2), Point("b", 1, 0.1), Point("c", 3, 0.5), Point("d", 4, 0.5)
     assert front_of([tied, best, worse, cheap]) == [cheap, best]
@@ -42,7 +49,7 @@ def test_crowded_points_get_names_that_cover_nothing(size):
     best = Point("retry", 1600, 0.37, (0.3, 0.44), used_examples=True)
     points = [Point("standard", 460, 0.28), Point("", 4000, 0.2), *crowd, best]
     axes = front_plot(points, "tokens", best=best, size=size).axes[0]
-    assert {text.get_text(): text.xy for text in axes.texts} == {
+    assert named_points(axes) == {
         point.name + " †" * (point is best): (point.cost, 100 * point.score) for point in points if point.name
     }
     boxes = [text.get_window_extent() for text in axes.texts]
@@ -52,12 +59,19 @@ def test_crowded_points_get_names_that_cover_nothing(size):
     assert [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "*"] == [[[1600, 37]]]
 
 
+def test_the_star_is_named_even_where_no_spot_is_free(capsys):
+    best = Point("retry", 20, 0.5)
+    crowd = [Point("", cost, score / 20) for cost in range(1, 47, 2) for score in range(21)]
+    axes = front_plot([best, *crowd], "tokens", best=best, size=NARROW).axes[0]
+    assert ([text.get_text() for text in axes.texts], capsys.readouterr().out) == (["retry"], "")
+
+
 def test_runs_are_plotted_under_any_name():
     runs = read_study(SAVED).distinct_runs()
     assert knob_plot(runs[:1], "steps") is cost_plot(runs[:1]) is None
     figure = cost_plot([replace(runs[0], name="first"), replace(runs[1], name=AWKWARD)])
     assert figure.axes[0].get_xlabel() == "Tokens a task"
-    assert {text.get_text(): text.xy for text in figure.axes[0].texts} == {
+    assert named_points(figure.axes[0]) == {
         "first": (runs[0].cost.tokens / 2, 50),
         "_a|\\$\\frac\\$ <b>\\x1b[2J 模型": (runs[1].cost.tokens / 2, 100),
     }

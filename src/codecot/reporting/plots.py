@@ -3,7 +3,6 @@
 import contextlib
 import io
 import itertools
-import math
 import re
 import textwrap
 import warnings
@@ -13,12 +12,11 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy
+import textalloc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.path import Path
-from matplotlib.text import Annotation
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
-from matplotlib.transforms import Bbox
 
 from codecot.recipe import STRATEGIES
 from codecot.reporting.searches import Row, SearchResult
@@ -33,17 +31,8 @@ _SHAPES = "osD^vPX"
 _BEST, _OTHER = _COLOURS[-1], "#8c8c8c"
 _LOG_RANGE = 50  # costs that differ by more than this factor get a logarithmic axis
 _MOST_NAMES = 24
-_TRIES = 12
-_NAME_STYLE: dict[str, Any] = {
-    "textcoords": "offset points",
-    "ha": "center",
-    "va": "center",
-    "size": 9,
-    "in_layout": False,
-}
-# Where a name is tried, in points and degrees from its dot. Beyond the first distance, a line leads to it.
-_DISTANCES = (7, 20, 32, 44, 58, 74, 92, 112)
-_ANGLES = (0, 90, 270, 180, 45, 315, 135, 225, 70, 290, 110, 250, 20, 340, 160, 200)
+# How far a name keeps from other things and from its dot, in shares of the plot's size, and how many spots are tried.
+_SPOTS: dict[str, Any] = {"margin": 0.012, "min_distance": 0.02, "max_distance": 0.45, "nbr_candidates": 600}
 
 # Sizes in inches. The narrow one keeps its text legible on a phone.
 WIDE, NARROW = (6.4, 4.0), (3.9, 4.4)
@@ -108,19 +97,41 @@ def front_plot(
     labelled = [point for point in ranked if point.name][:_MOST_NAMES]
     if any(point.used_examples for point in labelled):
         axes.plot([], [], " ", label="\N{DAGGER} ran the task's examples")
-    columns = round(size[0] / 2)
-    figure.legend(
-        loc="outside upper right", ncols=columns, frameon=False, fontsize=9, columnspacing=1, handlelength=1.4
-    )
-    names = []
-    for point in labelled:
-        text = _wrapped(point.name, size) + " \N{DAGGER}" * point.used_examples
-        colour, weight = (colours[point], "bold") if point in colours else ("#444444", "normal")
-        names.append(axes.annotate(text, places[point], (0, 0), color=colour, weight=weight, **_NAME_STYLE))
+    layout = {"ncols": round(size[0] / 2), "columnspacing": 1, "handlelength": 1.4}
+    figure.legend(loc="outside upper right", frameon=False, fontsize=9, **layout)
+    names = [_wrapped(point.name, size) + " \N{DAGGER}" * point.used_examples for point in labelled]
     axes.margins(y=0.12)
-    _keep_to_percentages(axes, headroom=0.06 * (2 + names[0].get_text().count("\n")) if names else 0)
-    with _any_script():
-        _place_names(figure, names, list(places.values()))
+    _keep_to_percentages(axes, headroom=0.06 * (2 + names[0].count("\n")) if names else 0)
+    if not names:
+        return figure
+
+    # Each name goes to the nearest spot where it covers no dot, line or other name, or else is left out.
+    x, y = numpy.transpose([places[point] for point in labelled])
+    x_dots, y_dots = numpy.transpose(list(places.values()))
+    drawn = [line for line in axes.lines if line.get_linestyle() != "None"]
+    lines = [(line.get_transform() - axes.transData).transform(line.get_path().vertices).T for line in drawn]
+    with _any_script(), contextlib.redirect_stdout(None):  # it prints if it finds no spot at all
+        spots, *_ = textalloc.allocate(
+            axes,
+            x,
+            y,
+            names,
+            x_scatter=x_dots,
+            y_scatter=y_dots,
+            x_lines=[line[0] for line in lines],
+            y_lines=[line[1] for line in lines],
+            textsize=9,
+            textcolor=[colours.get(point, "#444444") for point in labelled],
+            fontweight=["bold" if point in colours else "normal" for point in labelled],
+            linecolor="#999999",
+            linewidth=0.6,
+            draw_all=False,
+            avoid_label_lines_overlap=True,
+            in_layout=False,
+            **_SPOTS,
+        )
+    if spots[0] is None:  # the first name always stays beside its dot, over whatever it cannot avoid
+        axes.text(x[0], y[0], names[0], size=9, ha="center", va="bottom", backgroundcolor="white", in_layout=False)
     return figure
 
 
@@ -136,98 +147,20 @@ def _set_cost_axis(axes: Axes, costs: Sequence[float], ticks: int) -> float:
     return axes.get_xlim()[1]
 
 
-class _Spot(NamedTuple):
-    """Where a name could stand, and the line from its dot to there."""
-
-    box: Bbox
-    start: tuple[float, float]
-    leader: Path
-    distance: int
-
-    @property
-    def is_near(self) -> bool:
-        return self.distance == _DISTANCES[0]
-
-
-def _place_names(figure: Figure, names: Sequence[Annotation], places: Sequence[tuple[float, float]]) -> None:
-    """Move each name to the nearest spot where it covers no dot, line or other name, or else leave it out.
-
-    The first name always stays beside its dot. adjustText is not used, since it leaves names across dots and lines.
-    """
-    (axes,) = figure.axes
-    figure.set_dpi(72)  # so that a pixel is a point
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # the spots that are found below must stay where they are
-    dots = [axes.transData.transform(name.xy) for name in names]
-    all_dots = axes.transData.transform(places)
-    drawn = [line for line in axes.lines if line.get_linestyle() != "None"]
-    lines = [line.get_transform().transform_path(line.get_path()) for line in drawn]
-
-    def faults(spot: _Spot) -> int:
-        others = [Bbox([dot, dot]).padded(3) for dot in dots if math.dist(dot, spot.start) > 3]
-        return (
-            100 * (2 - axes.bbox.count_contains([spot.box.p0, spot.box.p1]))
-            + max(0, spot.box.padded(8).count_contains(dots) - spot.is_near)  # it would seem to be that dot's name
-            + spot.box.count_contains(all_dots)
-            + sum(line.intersects_bbox(spot.box, filled=False) for line in lines)
-            + sum(spot.leader.intersects_bbox(dot, filled=False) for dot in others)
-        )
-
-    spots = {name: list(_spots(name.get_window_extent().padded(1.5))) for name in names}
-    first = {name: min(spots[name][: 2 * len(_ANGLES)], key=faults) for name in names[:1]}
-    for name in first:
-        name.set_bbox({"color": "white", "pad": 0})  # over any line that it could not avoid
-    clear = {name: [spot for spot in spots[name] if not faults(spot)] for name in names[1:]}
-    tries, order = [], list(clear)
-    for _ in range(_TRIES):
-        tries.append(taken := dict(first))
-        for name in order:
-            if spot := next((s for s in clear[name] if not any(_clash(s, other) for other in taken.values())), None):
-                taken[name] = spot
-        order.sort(key=lambda name: -taken[name].distance if name in taken else -math.inf)  # the worst off go first
-    taken = max(tries, key=lambda t: ([name in t for name in names], -sum(spot.distance**2 for spot in t.values())))
-    for name in names:
-        if not (spot := taken.get(name)):
-            name.remove()
-            continue
-        name.set_position((spot.box.p0 + spot.box.p1) / 2 - spot.start)
-        if not spot.is_near:
-            ends = axes.transData.inverted().transform(spot.leader.vertices)
-            axes.plot(*ends.T, color="#999999", linewidth=0.6, zorder=1, scalex=False, scaley=False)
-
-
-def _clash(one: _Spot, other: _Spot) -> bool:
-    crossings = (a.leader.intersects_bbox(b.box, filled=False) for a, b in ((one, other), (other, one)))
-    return bool(one.box.overlaps(other.box) or any(crossings))
-
-
-def _spots(centred: Bbox) -> Iterator[_Spot]:
-    """Yield where a name that is now centred on its dot could go, nearest first."""
-    x, y = (centred.p0 + centred.p1) / 2
-    for distance, angle in itertools.product(_DISTANCES, _ANGLES):
-        across, up = round(math.cos(math.radians(angle)), 3), round(math.sin(math.radians(angle)), 3)
-        end = (x + across * distance, y + up * distance)
-        left = end[0] - centred.width * (0 if across > 0 else 1 if across < 0 else 0.5)
-        bottom = end[1] - centred.height * (0 if up > 0.7 else 1 if up < -0.7 else 0.5)
-        yield _Spot(Bbox.from_bounds(left, bottom, *centred.size), (x, y), Path([(x, y), end]), distance)
-
-
 def cost_plot(runs: Sequence[Run], size: tuple[float, float] = WIDE) -> Figure | None:
     """Plot runs by `front_plot`: in dollars where all have a price, else in tokens. None for fewer than two."""
-    scored = [(run, score) for run in runs if (score := run.scores.pass_at())]
-    if len(scored) < 2:
+    runs = [run for run in runs if run.results]
+    if len(runs) < 2:
         return None
-    is_priced = all(run.cost.dollars for run, _ in scored)
-    points = []
-    for run, score in scored:
+    is_priced, points = all(run.cost.dollars for run in runs), {}
+    for run in runs:
+        name, score = run.name + " (incomplete)" * (not run.is_complete), run.scores.pass_at()
         dollars, tokens = run.unit_cost.rank
-        name = run.name + " (incomplete)" * (not run.is_complete)
-        points.append(
-            Point(name, dollars / 1000 if is_priced else tokens, score.value, score.interval, run.used_examples)
-        )
-    complete = [point for point, (run, _) in zip(points, scored, strict=True) if run.is_complete]
-    figure = front_plot(points, "dollars" if is_priced else "tokens", best=front_of(complete or points)[-1], size=size)
-    if any(run.unit_cost.unit == "answer" for run, _ in scored):
+        cost = dollars / 1000 if is_priced else tokens
+        points[run] = Point(name, cost, run.pass_at_1, score and score.interval, run.used_examples)
+    best = front_of([points[run] for run in runs if run.is_complete] or points.values())[-1]
+    figure = front_plot(list(points.values()), "dollars" if is_priced else "tokens", best=best, size=size)
+    if any(run.unit_cost.unit == "answer" for run in runs):
         figure.axes[0].set_xlabel("Dollars for 1,000 answers" if is_priced else "Tokens an answer")
     return figure
 
