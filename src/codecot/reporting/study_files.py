@@ -104,7 +104,7 @@ class ExperimentResults:
             ]
             return Table.of(experiment.title, rows, remarks, names=2, id=experiment.name)
         rows = [
-            {"Model": model, "Source": "ours, plus" if plus else "ours", "Metric": f"pass@{k}"}
+            Row(Model=model, Source="ours, plus" if plus else "ours", Metric=f"pass@{k}")
             | {cell.name: _score(cell, k, plus=plus) for cell in cells}
             for model, cells in grouped((c.settings.model_name(self.study.shown), c) for c in self.cells).items()
             for plus, k in kinds

@@ -6,6 +6,7 @@ verdicts by the larger test suites of HumanEval+ or MBPP+.
 
 import datetime
 import hashlib
+import io
 import json
 import logging
 import platform
@@ -17,7 +18,7 @@ from functools import cache, cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 from statistics import stdev
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 
@@ -35,6 +36,9 @@ from codecot.studies.statistics import UnitCost
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 RUN_MANIFEST, RESULTS, _SAMPLES, _PLUS = "run.json", "results.jsonl", "samples.jsonl", "plus.json"
 USED_REPLIES = "replies-used.json"  # lists the replies of work that keeps no run folder, such as a search
@@ -327,17 +331,15 @@ class Run:
             for result in results:
                 yield result.with_costs([unpaid.pop(each.key, Cost()) for each in result.solution.exchanges])
 
-    run = property(lambda self: self)  # FORWARD
-
 
 def _requests(results: Iterable[TaskResult]) -> dict[str, Exchange]:
     """Returns each request once, by its key. The samples of a task share its tests."""
     return {exchange.key: exchange for result in results for exchange in result.solution.exchanges}
 
 
-def grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
     """Lists the second of each pair under the first."""
-    groups: dict[Any, list[Any]] = {}
+    groups: dict[Key, list[Value]] = {}
     for key, value in pairs:
         groups.setdefault(key, []).append(value)
     return groups
@@ -414,11 +416,12 @@ def read_run(folder: Path) -> Run:
     stored = {name: value for name, value in read_manifest(folder / RUN_MANIFEST, _Manifest) if name in _STORED}
     plus = read_manifest(folder / _PLUS, PlusGrades) if (folder / _PLUS).exists() else None
     results, path = [], folder / RESULTS
-    for number, line in enumerate(path.read_bytes().split(b"\n") if path.exists() else [], start=1):
-        try:
-            results += [TaskResult.model_validate(json.loads(line))] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise damaged(f"{path}, line {number},", error) from None
+    with path.open("rb") if path.exists() else io.BytesIO() as lines:
+        for number, line in enumerate(lines, start=1):
+            try:
+                results += [TaskResult.model_validate(json.loads(line))] if line.strip() else []
+            except (ValueError, RecursionError) as error:
+                raise damaged(f"{path}, line {number},", error) from None
     return Run(results=results, plus=plus, folder=folder, **stored)
 
 

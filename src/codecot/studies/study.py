@@ -246,7 +246,8 @@ class Study:
         for experiment in experiments or self.experiments:
             for label, settings in self.plan.runs_of(experiment):
                 folder = self.folder / "runs" / self.plan.run_name(settings)
-                yield replace(self.runs.get(folder) or Run(settings), settings=settings, name=label, folder=folder)
+                run = self.runs.get(folder) or Run(settings)
+                yield replace(run, settings=settings, name=label, labels=(), folder=folder)
 
     def distinct_runs(self, *experiments: Experiment) -> list[Run]:
         """Returns each run of those cells once, `named`, with the labels of the cells that share it."""

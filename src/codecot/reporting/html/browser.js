@@ -7,7 +7,7 @@ const byId = (id) => document.getElementById(id);
 const isShown = (node) => !node.parentNode.closest("details:not([open])");
 const topOf = (node) => node.getBoundingClientRect().top;
 
-// The other half of `_pack` in task_list.py.
+// The other half of `_pack` in contents.py.
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
   const json = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));

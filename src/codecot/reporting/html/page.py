@@ -18,8 +18,7 @@ from matplotlib.figure import Figure
 from codecot.models.budget import describe
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.reporting import plots
-from codecot.reporting.html.contents import Contents
-from codecot.reporting.html.task_list import packed_tasks
+from codecot.reporting.html.contents import Contents, packed_tasks
 from codecot.reporting.searches import SearchResult
 from codecot.reporting.study_files import ExperimentResults
 from codecot.reporting.study_tables import audit_table, standings
@@ -44,7 +43,7 @@ class Overview:
 
     def __init__(self, runs: list[Run], search: SearchResult | None = None, folder: Path = Path()) -> None:
         self.runs, self.search, self.folder, self.knob_plots = runs, search, folder, {}
-        self.answer = None if search else Answer(runs)
+        self.answer: Answer | None = None
         if search:
             self.best = next((run for run in runs if run.folder == folder / search.test_runs.get("best", "")), None)
             tried = counted(search.recipes_evaluated, "recipe")
@@ -53,7 +52,8 @@ class Overview:
             self.scope = f"{search.optimizer} compared {tried} of {_models(search.models)}"
             self.scope += f" on {dataset}" * bool(dataset)
             self.plot = _images(plots.search_plot, search)
-        elif self.answer:
+        else:
+            self.answer = Answer(runs)
             self.runs, self.best, settings = self.answer.runs, self.answer.best, runs[0].settings
             tasks = f"{counted(len(settings.task_ids), 'task')} of {dataset_label(settings.dataset)}"
             models = _models(model.name for run in runs for model in run.settings.models)
