@@ -63,7 +63,21 @@ class InputJob(Job):
         if self.request["entry_point"] == MAIN:
             _run_main(compiled(program), self.request["given"], os.getcwd())
         else:
-            _call_method(compiled(program), self.request["entry_point"], self.request["given"])
+            self._call_method(compiled(program), self.request["entry_point"])
+
+    def _call_method(self, code: CodeType, entry_point: str) -> None:
+        """The input is one argument a line, as JSON. The result, as JSON, takes the place of what is printed."""
+        with open(os.dup(1), "w", encoding="utf-8") as output:
+            os.dup2(2, 1)
+            arguments = [json.loads(line) for line in self.request["given"].split("\n") if line.strip()]
+            module = _contest_module("solution")
+            exec(code, vars(module))
+            class_name, _, name = entry_point.rpartition(".")
+            owner = vars(module)[class_name]() if class_name in vars(module) else module
+            if not hasattr(owner, name):
+                raise NameError(f"the program does not define {entry_point}")
+            result = getattr(owner, name)(*arguments)
+            output.write(json.dumps(_as_json(list(result) if isinstance(result, tuple) else result)))
 
 
 @cache
@@ -102,7 +116,11 @@ def _run_main(code: CodeType, given: str, folder: str) -> None:
     vars(module).update(stdin=stdin, stdout=stdout)
     with contextlib.suppress(SystemExit):  # the checker goes by the output, whatever the exit code
         exec(code, vars(module))
-    _wait_for_threads()
+    threading = sys.modules.get("threading")
+    while threading and (
+        others := [t for t in threading.enumerate() if not t.daemon and t is not threading.main_thread()]
+    ):
+        others[0].join()
     atexit._run_exitfuncs()
     for stream in (sys.stdout, stdout):
         with contextlib.suppress(ValueError, AttributeError):  # closed, or replaced by something else
@@ -114,34 +132,11 @@ def _raise_exit(code: int) -> NoReturn:
     raise SystemExit(code)
 
 
-def _wait_for_threads() -> None:
-    threading = sys.modules.get("threading")
-    while threading and (
-        others := [t for t in threading.enumerate() if not t.daemon and t is not threading.main_thread()]
-    ):
-        others[0].join()
-
-
 def open_as(descriptor: int, path: str, flags: int) -> None:
     opened = os.open(path, flags | getattr(os, "O_BINARY", 0), 0o600)
     if opened != descriptor:
         os.dup2(opened, descriptor)
         os.close(opened)
-
-
-def _call_method(code: CodeType, entry_point: str, given: str) -> None:
-    """`given` holds one argument a line, as JSON. The result, as JSON, takes the place of what the program prints."""
-    with open(os.dup(1), "w", encoding="utf-8") as output:
-        os.dup2(2, 1)
-        arguments = [json.loads(line) for line in given.split("\n") if line.strip()]
-        module = _contest_module("solution")
-        exec(code, vars(module))
-        class_name, _, name = entry_point.rpartition(".")
-        owner = vars(module)[class_name]() if class_name in vars(module) else module
-        if not hasattr(owner, name):
-            raise NameError(f"the program does not define {entry_point}")
-        result = getattr(owner, name)(*arguments)
-        output.write(json.dumps(_as_json(list(result) if isinstance(result, tuple) else result)))
 
 
 def _as_json(value: Any) -> Any:
@@ -206,12 +201,11 @@ class Program:
         return self._module
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self._name and not self._name.startswith(name + "."):
-            return None
-        on_disk = PathFinder.find_spec(name, path)
+        if self._name.startswith(name + "."):
+            return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
         if name != self._name:
-            return on_disk or ModuleSpec(name, None, is_package=True)
-        spec = on_disk or ModuleSpec(name, None)
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
         spec.loader = self  # type: ignore[assignment]
         return spec
 
