@@ -31,8 +31,8 @@ _SHAPES = "osD^vPX"
 _BEST, _OTHER = _COLOURS[-1], "#8c8c8c"
 _LOG_RANGE = 50  # costs that differ by more than this factor get a logarithmic axis
 _MOST_NAMES = 24
-# How far a name keeps from other things and from its dot, in shares of the plot's size, and how many spots are tried.
-_SPOTS: dict[str, Any] = {"margin": 0.012, "min_distance": 0.02, "max_distance": 0.45, "nbr_candidates": 600}
+# How far a name keeps from its dot, in shares of the plot's size, and how many spots are tried.
+_SPOTS: dict[str, Any] = {"min_distance": 0.02, "max_distance": 0.45, "nbr_candidates": 600}
 
 # Sizes in inches. The narrow one keeps its text legible on a phone.
 WIDE, NARROW = (6.4, 4.0), (3.9, 4.4)

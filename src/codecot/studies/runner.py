@@ -90,9 +90,6 @@ class Runner:
             return (self.grader or grade)(problem, completion)
         return self.executor.submit(grade, problem, completion).result()
 
-    def _verdict(self, problem: Problem, completion: str) -> dict[str, str]:  # FORWARD
-        return asdict(self.grade(problem, completion))  # FORWARD
-
     def run(
         self, settings: RunSettings, *, earlier: Sequence[TaskResult] = (), on_result: OnResult = lambda result: None
     ) -> Run:
@@ -168,18 +165,13 @@ class Runner:
         """The program gets the task alone. The hidden tests come in only once its answer is final."""
         task = self.problem(task_id).task
         solution = program.solve(environment_for(task, self.executor), sample, seed)
-        verdict = self._verdict(self.problem(task_id), solution.answer.completion)
-        return TaskResult(
-            task_id=task_id,
-            sample=sample,
-            prompt=task.prompt,
-            entry_point=task.entry_point,
-            solution=solution,
-            **verdict,
-        )
+        verdict = asdict(self.grade(self.problem(task_id), solution.answer.completion))
+        asked = {"task_id": task_id, "prompt": task.prompt, "entry_point": task.entry_point}
+        return TaskResult(sample=sample, solution=solution, **asked, **verdict)
 
     def _regraded(self, result: TaskResult) -> TaskResult:
-        return result.model_copy(update=self._verdict(self.problem(result.task_id), result.solution.answer.completion))
+        verdict = self.grade(self.problem(result.task_id), result.solution.answer.completion)
+        return result.model_copy(update=asdict(verdict))
 
     def _repriced(self, result: TaskResult, settings: RunSettings) -> TaskResult:
         """A price that is given only when a run is continued holds for the whole of it."""

@@ -15,10 +15,7 @@ from codecot.models.budget import describe
 from codecot.models.request import split_address
 from codecot.storage.files import write_atomically
 from codecot.studies.runs import Run, RunSettings, grouped, pooled
-from codecot.studies.runs import RungResult as RungResult  # FORWARD
-from codecot.studies.runs import recipe_name as recipe_name  # FORWARD
 from codecot.studies.scoring import broken_task_notes
-from codecot.studies.statistics import dollars as dollars  # FORWARD
 from codecot.wording import first_few, one_line
 
 log = logging.getLogger(__name__)
@@ -26,11 +23,6 @@ log = logging.getLogger(__name__)
 _MOST_REASONS = 5
 _FIRST_COLUMNS = b"model,recipe,run,seed,task_id,sample,"
 _COSTS = ("requests", "prompt_tokens", "completion_tokens", "tokens", "dollars", "seconds")
-
-
-class Summary(Run):  # FORWARD
-    def __init__(self, run: Run) -> None:  # FORWARD
-        vars(self).update(vars(run))  # FORWARD
 
 
 def named(runs: Sequence[Run]) -> list[Run]:
