@@ -87,19 +87,15 @@ class ProjectOptions:
     context: ContextTokens = None
 
     @contextmanager
-    def opened(
-        self, modules: Sequence["UserModule"], model: "Model"
-    ) -> Iterator[tuple["TestRunner", "Project", "CheckCommand | None"]]:
-        """Set up the tests and the check. Inside the block, what a workflow prints goes to standard error."""
+    def opened(self, modules: Sequence["UserModule"], model: "Model") -> Iterator[tuple["TestRunner", "Project"]]:
+        """Set up the tests. Inside the block, what a workflow prints goes to standard error."""
         from codecot.usercode.context import Project, prompt_characters, shortest_context
         from codecot.usercode.testing.runner import TestRunner
         from codecot.usercode.testing.suite import read_suite
-        from codecot.usercode.verdict import check_command
 
         suite = read_suite(self.test_names or [], modules)
         with TestRunner(modules, suite, self.python, self.test_timeout) as runner, redirect_stdout(sys.stderr):
-            check = check_command(self.check, modules, self.check_timeout, self.python)
-            yield runner, Project(modules, prompt_characters(self.context or shortest_context(model))), check
+            yield runner, Project(modules, prompt_characters(self.context or shortest_context(model)))
 
     def finish(self, outcome: "Outcome", check: "CheckCommand | None", model: "Model", *, whole: bool) -> None:
         """Run the check, and print or write the code. With `whole`, a single file is printed in full."""
@@ -149,8 +145,8 @@ def solve(
     _require_not_read_only(paths if options.write else [])
 
     from codecot.usercode.project import read_modules
-    from codecot.usercode.solve import Solver, module_for
-    from codecot.usercode.stubs import choose_stubs
+    from codecot.usercode.solve import Solver, choose_stubs, module_for
+    from codecot.usercode.verdict import check_command
 
     spec = recipe_options.spec(tests=True) if tests_out else recipe_options.spec()
     model = model_options.connect(model_names)
@@ -159,7 +155,8 @@ def solve(
         spec.build(model)  # what cannot run is refused before any request
     modules = read_modules(paths) if task is None else [module_for(task, functions, tests, model, options.python)]
     stubs, always_generates = choose_stubs(modules, functions), bool(tests_out) or recipe_options.asks_for("tests")
-    with options.opened(modules, model) as (runner, project, check):
+    with options.opened(modules, model) as (runner, project):
+        check = check_command(options.check, modules, options.check_timeout, options.python)
         solver = Solver(spec, model, runner, project, stubs, functions, always_generates)
         outcome = solver.solve(has_check=check is not None)
         text, count = solver.pytest_file(tests_out) if tests_out else ("", 0)
@@ -199,16 +196,17 @@ def fix(
 
     from codecot.usercode.fix import Fixer
     from codecot.usercode.project import read_sources
+    from codecot.usercode.verdict import check_command
 
     modules = read_sources(paths, options.test_names)
     _require_not_read_only([module.path for module in modules if options.write])
     spec = recipe_options.spec(tests=False, examples=False)  # it is the user's tests that say what is right
     model = model_options.connect(model_names)
     recipe_options.warn_if_tuned_on_other(model)
-    with redirect_stdout(sys.stderr):
-        program = spec.build(model)
-    with options.opened(modules, model) as (runner, project, check):
-        outcome = Fixer(program, runner, project, functions or []).fix()
+    with options.opened(modules, model) as (runner, project):
+        fixer = Fixer(spec.build(model), runner, project, functions or [])
+        check = check_command(options.check, modules, options.check_timeout, options.python)
+        outcome = fixer.fix()
     options.finish(outcome, check, model, whole=False)
     log.info("%s", outcome)
     raise typer.Exit(outcome.exit_code)

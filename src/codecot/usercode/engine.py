@@ -23,7 +23,7 @@ from codecot.usercode.edits import NewTexts, Refused, apply_edits, holds_edits, 
 from codecot.usercode.merge import merge_code, require_valid
 from codecot.usercode.project import Texts, UserModule
 from codecot.usercode.source import Part, Source, Target, names_in, source_of, with_conventions_of
-from codecot.usercode.testing.runner import Results, UserResult, result_of
+from codecot.usercode.testing.suite import Results, UserResult
 
 log = logging.getLogger(__name__)
 
@@ -161,10 +161,10 @@ class Request:
 class EditEnvironment(Environment):
     """Lets the pipeline draft and repair the focus of a request. A subclass runs the tests on each version."""
 
-    def __init__(self, request: Request, user_tests: object = None) -> None:  # FORWARD: `user_tests` is ignored
+    def __init__(self, request: Request) -> None:
         assert request.focus
-        super().__init__(Task(str(request.focus), request.prompt, request.focus.name))
         self.request, self.target, self.tests = request, request.focus, request.rules.tests
+        super().__init__(Task(str(self.target), request.prompt, self.target.name))
         self.specification = request.specification
         self._versions: dict[str, Texts | Refused] = {}  # by `Code.completion`
         self._asks_left = MOST_ASKS
@@ -196,7 +196,7 @@ class EditEnvironment(Environment):
         for test, result in known.items():
             if result.cheat:
                 raise Refused(f"{result.message}\nThe test: {test.name}")
-        return [result_of(test, known) for test in self.tests]
+        return [known[test] for test in self.tests]
 
     def given_tests(self, examples: bool) -> list[Case]:
         return [Case(source=test.shown, origin="user") for test in self.tests] + super().given_tests(examples)

@@ -20,18 +20,8 @@ from codecot.usercode.engine import EditEnvironment, Request
 from codecot.usercode.project import Changes, Texts
 from codecot.usercode.source import Target, changed_targets, is_called, source_of, targets_in, words_of
 from codecot.usercode.testing.runner import Reach, TestRunner
-from codecot.usercode.testing.suite import (
-    WHOLE_RUN,
-    Place,
-    Results,
-    UserResult,
-    UserTest,
-    advice_for,
-    not_passed,
-    passing,
-    require_collected,
-)
-from codecot.usercode.verdict import Outcome, status_of
+from codecot.usercode.testing.suite import WHOLE_RUN, Place, Results, UserResult, UserTest, advice_for
+from codecot.usercode.verdict import Outcome
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
@@ -58,11 +48,9 @@ class Fixer:
                 raise InputError(f"There is no function {name} in the files to fix. Give a name or Class.method.")
 
     def fix(self) -> Outcome:
-        at_first = self._runner.begin({})
+        at_first, suite = self._runner.begin({}), self._runner.suite
         if not at_first:
-            raise InputError(
-                f"{self._runner.suite} has no test. It needs assert statements, pytest tests or unittest classes."
-            )
+            raise InputError(f"{suite} has no test. It needs assert statements, pytest tests or unittest classes.")
         test_files = {test.file for test in at_first if not test.is_group}
         self._project = replace(self._project, modules=[m for m in self._project.modules if m.file not in test_files])
         if failing := self._failing():
@@ -70,20 +58,19 @@ class Fixer:
             log.info("%s of %s fail. Finding the code that they reach...", f"{len(failing):,}", count)
             suspects = self._suspects()
             if not suspects or not self._failing():
-                self._refuse(at_first, failing[0])
+                self._refuse(at_first)
             while self._mend_some(suspects) and self._failing():
                 suspects = self._suspects()
         return self._outcome()
 
     def _failing(self) -> list[UserTest]:
-        results = self._runner.results(self._texts)
-        return [test for test, result in results.items() if result.fails and test not in self._unrelated]
+        return [test for test in self._runner.results(self._texts).that("failed") if test not in self._unrelated]
 
     def _suspects(self) -> list[Target]:
         """Rank the code, the likeliest first, and set aside the failing tests that have nothing to do with it."""
         results = self._runner.results(self._texts)
         failing = _sample(self._failing(), _MOST_FAILING)
-        lines = self._runner.lines_reached(self._texts, [*failing, *_sample(passing(results), _MOST_PASSING)])
+        lines = self._runner.lines_reached(self._texts, [*failing, *_sample(results.that("passed"), _MOST_PASSING)])
         reached = {place for test in failing for place in lines[test]}
         files = {file for file, _ in reached | lines[None]}
         # A test may be inherited from a file of the code, and a fixture imported from one.
@@ -120,20 +107,20 @@ class Fixer:
         modules = [m for m in self._project.modules if m.file in files or m.name in titles or m.file.name in titles]
         return named or list(targets_in(modules[:1], self._texts))[:1]
 
-    def _refuse(self, results: Results, test: UserTest) -> None:
-        require_collected(results)
-        message = results[test].message
+    def _refuse(self, results: Results) -> None:
+        results.require_collected()
+        message = results[results.that("failed")[0]].message
         which = " or ".join(self._names) or "any function in the files to fix"
         advice = advice_for(message) if "ModuleNotFoundError" in message else "Name the code that they test."
         advice += " Empty functions are filled by `codecot solve`." * message.startswith("NotImplementedError")
-        raise InputError(f"The failing tests do not reach {which}. {advice}\n{not_passed({test: results[test]})[0]}")
+        raise InputError(f"The failing tests do not reach {which}. {advice}\n{results.problems()[0]}")
 
     def _mend_some(self, suspects: list[Target]) -> bool:
         """Give the likeliest suspects a turn each, until a version mends a test and breaks none."""
         failing, results = self._failing(), self._runner.results(self._texts)
         errors = [f"{test.shown}\n{results[test].message}" for test in failing]
         names = {suspect.name for suspect in suspects}
-        rules = Rules("", self._names, [*failing, *passing(results)], errors, names, self._suspect_lines)
+        rules = Rules("", self._names, [*failing, *results.that("passed")], errors, names, self._suspect_lines)
         others, failures = list(suspects), _failures(failing, results, self._project.characters // 5)
         for first in suspects[:_MOST_TURNS_IN_VAIN] if failing else ():
             request = _request(self._project, self._texts, [first, *others], failures, rules)
@@ -151,19 +138,17 @@ class Fixer:
         return False
 
     def _outcome(self) -> Outcome:
-        failed_before = {test for test, result in self._runner.at_first.items() if result.fails} - self._unrelated
+        failed_before = set(self._runner.at_first.that("failed")) - self._unrelated
         results = self._runner.results(self._texts)
         for test, result in results.items():
             if test in self._unrelated:
                 results[test] = result.set_aside(f"It reaches none of this code. {result.message}")
             elif test in failed_before:
                 results[test] = replace(result, excuse="")
-        passed = set(passing(results))
+        passed = set(results.that("passed"))
         mended = failed_before - (results.keys() - passed)
-        changes, status = Changes(self._project.modules, self._texts), status_of(results)
-        changed = dict.fromkeys(
-            (target.module, target.name) for target in changed_targets(changes.modules, self._texts)
-        )
+        changes, status = Changes(self._project.modules, self._texts), results.status
+        changed = dict.fromkeys((t.module, t.name) for t in changed_targets(changes.modules, self._texts))
         if failed_before:
             names = ", ".join(name for _, name in changed) or "imports or other lines outside any definition"
             lines = [f"Changed: {names if self._texts else 'nothing, since no version did better'}."]
@@ -172,7 +157,7 @@ class Fixer:
         else:
             lines = [f"Nothing to fix: {counted(len(passed), 'test')} passed, and none failed."]
         functions = [{"path": str(m.path), "name": name, "verdict": status, "error": None} for m, name in changed]
-        return Outcome(changes, list(results.items()), status, lines + not_passed(results), functions)
+        return Outcome(changes, list(results.items()), status, lines + results.problems(), functions)
 
 
 class _FixEnvironment(EditEnvironment):
@@ -221,9 +206,8 @@ def _request(project: Project, texts: Texts, suspects: Sequence[Target], failure
 
     def pick(excerpt: Excerpt) -> None:
         part, places = first.part(texts), [(target.module, target.part(texts)) for target in others[:200]]
-        excerpt.show(
-            first.module, whole(part) if len(part.text) < excerpt.room // 4 else code(part), must=not part.is_class
-        )
+        detail = whole if len(part.text) < excerpt.room // 4 else code
+        excerpt.show(first.module, detail(part), must=not part.is_class)
         excerpt.show(first.module, part.heading, must=True)
         excerpt.show_all(places, code, share=0.75)
         excerpt.show_surroundings(first.module, part, words_of(failures))

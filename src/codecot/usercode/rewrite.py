@@ -165,7 +165,7 @@ class Rewriter:
     def make(self, label: str, change: str, retries: int) -> Texts | None:
         """Make one step, and record it. Returns its version if that is only incomplete."""
         texts, problem = self._try(self.texts, change, retries)
-        self._steps[label] = f"skipped: {problem}" if problem else "unchanged" if texts == self.texts else "applied"
+        self._steps[label] = f"skipped: {problem}" if problem else "applied" if texts != self.texts else "unchanged"
         log.info("  %s", self._steps[label].replace("\n", "\n    "))
         if problem or texts is None:
             return texts

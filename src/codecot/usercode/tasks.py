@@ -33,10 +33,10 @@ from codecot.usercode.context import Project
 from codecot.usercode.edits import Refused
 from codecot.usercode.engine import EditEnvironment, Request
 from codecot.usercode.project import Texts, and_above, node_of, path_of, read_sources
+from codecot.usercode.solve import as_stub, stub_request
 from codecot.usercode.source import Part, Target, moved, opened, source_of, targets_in, words_of
-from codecot.usercode.stubs import as_stub, stub_request
 from codecot.usercode.testing.runner import Reach, TestRunner
-from codecot.usercode.testing.suite import Results, UserTest, passing, read_suite, require_collected
+from codecot.usercode.testing.suite import Results, UserTest, read_suite
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
@@ -201,9 +201,9 @@ def make_tasks(
 def _trace(runner: TestRunner) -> Reach:
     """Finds the lines that each usable test runs. A doctest cannot be hidden, since the model sees the docstring."""
     results, code = runner.begin({}), {module.file for module in runner.modules}
-    usable = [test for test in passing(results) if test.file and test.file not in code]
+    usable = [test for test in results.that("passed") if test.file and test.file not in code]
     if not usable:
-        require_collected(results)
+        results.require_collected()
         raise InputError("None of these tests passes, so they can grade nothing. Doctests do not count.")
     if failing := [(t, r) for t, r in results.items() if r.status != "passed" and r.excuse != "skipped"]:
         count, (test, result) = counted(len(failing), "test"), failing[0]
@@ -233,7 +233,7 @@ def _make_task(project: OpenProject, root: str, target: Target, tests: list[User
             results = project.screen(request.apply(_own_code(part)), tests)
         except Refused:
             return "`solve` would refuse its own code"
-        if tests and len(passing(results)) == len(results):
+        if tests and len(results.that("passed")) == len(results):
             break
         tests = [test for test in tests if not results[test].fails]
     else:
@@ -373,7 +373,7 @@ class _HiddenTests:
             texts = self.stub.request(task).apply(completion)
         except Refused as refusal:
             return Grade("failed", str(refusal))
-        for test, result in project.runner.results_of(project.tests_of(self.row), texts, seconds=timeout).items():
+        for test, result in project.runner.results_of(project.tests_of(self.row), texts, seconds=timeout or 0).items():
             if result.status != "passed":
                 message = f"{result.message}\n  test: {test.name}"
                 return Grade("timeout" if message.startswith("Timeout: ") else "failed", message)

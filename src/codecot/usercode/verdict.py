@@ -13,19 +13,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from codecot.errors import InputError
 from codecot.sandbox import interpreter_path
 from codecot.usercode.project import Changes, Texts, UserModule, import_roots, project_root
 from codecot.usercode.testing.hook import SETTINGS
 from codecot.usercode.testing.runner import Scratch
-from codecot.usercode.testing.suite import PASSED, Results, UserResult, UserTest
+from codecot.usercode.testing.suite import PASSED, Status, UserResult, UserTest
 from codecot.wording import counted
 
 log = logging.getLogger(__name__)
-
-Status = Literal["passed", "failing", "untested"]
 
 _CANNOT_START = (126, 127, 9009)  # what shells answer for a missing command
 _READ_BYTES = 64 << 10
@@ -216,11 +214,6 @@ class Outcome:
         }
 
 
-def status_of(results: Results) -> Status:
-    states = {result.state for result in results.values()}
-    return "failing" if "failed" in states else "passed" if "passed" in states else "untested"
-
-
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
     """Whatever the outcome, nothing that the check started is left running."""
     try:
@@ -250,13 +243,3 @@ def _steady(output: str, scratch: Scratch) -> str:
     for pattern, replacement in _UNSTEADY:
         output = pattern.sub(replacement, output)
     return output.strip()
-
-
-class JudgedTest:  # FORWARD
-    of_user = staticmethod(lambda test, result: (test, result))  # FORWARD
-
-
-def not_passed(pairs: Any) -> list[str]:  # FORWARD
-    from codecot.usercode.testing import suite  # FORWARD
-
-    return suite.not_passed(dict(pairs))  # FORWARD

@@ -8,7 +8,7 @@ from support.projects import PYTEST, in_empty_project, save, text_of  # noqa: F4
 
 from codecot.usercode.project import UserModule
 from codecot.usercode.testing.runner import Scratch, TestRunner
-from codecot.usercode.testing.suite import read_suite, result_of
+from codecot.usercode.testing.suite import Results, read_suite
 from codecot.usercode.verdict import CheckCommand
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="confinement needs Linux")
@@ -121,7 +121,7 @@ def test_never(): pass
         results = runner.results(version("CASES = [1]\ndef supported(): return False\n"))
     assert [name for name, result in by_name(results).items() if result.fails] == ["test_feature", "test_each[2]"]
     assert by_name(results)["test_feature"].cheat == "skipped"
-    assert all(result_of(test, {}).fails for test in results)
+    assert all(Results()[test].fails for test in results)
 
 
 @linux_only

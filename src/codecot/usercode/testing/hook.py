@@ -49,13 +49,12 @@ class Tracer:
         sys.settrace(self._on_call)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        code = frame.f_code
-        if not self._is_watched(code.co_filename):
+        if not self._is_watched(frame.f_code.co_filename):
             return None
-        if self.is_collecting and code.co_name == "<module>":
+        if self.is_collecting and frame.f_code.co_name == "<module>":
             earlier, self.lines = self.lines, self.on_import
             return lambda _, event, __: setattr(self, "lines", earlier) if event == "return" else None
-        return self._on_line(frame, event, argument) if code.co_flags & inspect.CO_OPTIMIZED else None
+        return self._on_line(frame, event, argument) if frame.f_code.co_flags & inspect.CO_OPTIMIZED else None
 
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         place = (frame.f_code.co_filename, frame.f_lineno)

@@ -29,20 +29,8 @@ from codecot.sandbox import CasesRun, Limits, Sandbox, ScriptRun, interpreter_pa
 from codecot.usercode.project import Texts, UserModule, and_above, is_environment, is_too_wide, node_of, path_of
 from codecot.usercode.source import Target, source_of
 from codecot.usercode.testing.hook import MARK
-from codecot.usercode.testing.suite import (  # FORWARD
-    PASSED,
-    WHOLE_RUN,
-    Place,
-    Results,
-    Suite,
-    UserResult,
-    UserTest,
-    advice_for,
-    require_collected,
-    result_of,
-)
+from codecot.usercode.testing.suite import PASSED, WHOLE_RUN, Place, Results, Suite, UserResult, UserTest
 
-__all__ = ["Results", "UserResult", "advice_for", "require_collected", "result_of"]  # FORWARD
 log = logging.getLogger(__name__)
 
 MOST_BYTES, _MOST_SANDBOXED_BYTES = 1 << 30, 256 << 20  # of a copy
@@ -169,7 +157,7 @@ class TestRunner(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.modules, self.suite, self.seconds = modules, suite, seconds
-        self.at_first: Results = {}
+        self.at_first = Results()
         self._first_texts: Texts = {}
         self._modules = {module.file: module for module in modules}
         self._unsaved = {module.file: module.text for module in modules if not module.import_roots}
@@ -197,10 +185,10 @@ class TestRunner(contextlib.ExitStack):
         if key not in self._results:
             scripts = [test for test in self.suite.scripts if self._only is None or test in self._only]
             found = {test: self._run_script(texts, test) for test in scripts}
-            self._results[key] = found | self._run_pytest(self.suite, texts, self._only)
+            self._results[key] = Results(found | self._run_pytest(self.suite, texts, self._only))
         found = self._results[key]
         gone = [test for test in self.at_first if test not in found and not any(map(test.covers, found))]
-        results = found | {test: result_of(test, found) for test in gone}
+        results = Results(found | {test: found[test] for test in gone})
         for test, result in results.items():
             if result.excuse in _CHEATS and self._is_cheat(test, result, texts):
                 message = f"{_CHEATS[result.excuse]}\n{result.message}"
@@ -208,26 +196,18 @@ class TestRunner(contextlib.ExitStack):
         return results
 
     def results_of(
-        self,
-        tests: Collection[UserTest],
-        texts: Texts,
-        *options: str,
-        seconds: float | None = None,
-        gives_up: bool = True,
+        self, tests: Collection[UserTest], texts: Texts, *options: str, seconds: float = 0, gives_up: bool = True
     ) -> Results:
-        """Runs just these tests, which are known to pass. `options` go to pytest.
+        """Runs just these tests, which are known to pass. `options` go to pytest, and `seconds` replace the limit.
 
         It `gives_up` at the first time-out, since an endless loop would hold up most other tests too.
         """
         runner = copy.copy(self)
-        runner._only, runner._known, runner._results, runner.at_first = tests, {}, {}, dict.fromkeys(tests, PASSED)
-        runner.seconds, runner._options, runner._gives_up = (
-            seconds or self.seconds,
-            [*self._options, *options],
-            gives_up,
-        )
+        runner._only, runner._known, runner._results, runner._gives_up = tests, {}, {}, gives_up
+        runner.seconds, runner._options = seconds or self.seconds, [*self._options, *options]
+        runner.at_first = Results(dict.fromkeys(tests, PASSED))
         results = runner.results(texts) if tests else {}
-        return {test: result for test, result in results.items() if test in runner.at_first}
+        return Results({test: result for test, result in results.items() if test in runner.at_first})
 
     def lines_reached(self, texts: Texts, tests: Sequence[UserTest]) -> Reach:
         """Finds the lines inside the modules' functions that each test runs."""
@@ -242,7 +222,7 @@ class TestRunner(contextlib.ExitStack):
             results = self._run_pytest(suite, texts, waiting, traced)
             lines = traced | {name: places for name, places in lines.items() if places}
             # A failing test may have found in a cache what an earlier one computed, so it runs again without that one.
-            failed = {test.name for test, result in results.items() if result.fails and not traced[test.name]}
+            failed = {test.name for test in results.that("failed") if not traced[test.name]}
             left = [test for test in waiting if test.name in failed and not test.is_group]
             waiting = left if len(left) < len(waiting) else []
         return {None: lines.get("", set())} | {t: lines.get("" if t.is_group else names[t], set()) for t in tests}
@@ -301,7 +281,7 @@ class TestRunner(contextlib.ExitStack):
             "traces": lines is not None,
             "seconds": self.seconds if lines is None else min(self.seconds, _TRACED_SECONDS),
         }
-        results: Results = {}
+        results = Results()
         if suite.arguments:
             self._run_job(replace(suite, copies={}), texts, job | {"wanted": list(map(str, wanted))}, results, lines)
         # In one run, pytest would walk from the project to the sandbox's folder, through folders that it may not read.
@@ -327,7 +307,7 @@ class TestRunner(contextlib.ExitStack):
                 results[test] = _stopped(run)
             if not waiting[1:]:
                 break
-        if f'{MARK}["end"' not in run.output and all(each.state in ("passed", "skipped") for each in results.values()):
+        if f'{MARK}["end"' not in run.output and not (results.that("failed") or results.that("unused")):
             results[self._group(WHOLE_RUN)] = _stopped(run)
 
     def _job(self, suite: Suite, scratch: Scratch) -> dict[str, Any]:
@@ -374,14 +354,15 @@ class TestRunner(contextlib.ExitStack):
     def _add_bench(self, python: str | None, compiles: bool) -> None:
         suite = self.suite
         own = and_above([*self._modules, *(t.file for t in suite.scripts if t.file), *map(path_of, suite.arguments)])
-        folders = [path for path in (*suite.import_roots, *suite.readable) if path in own]
-        needed = [*self._modules, *suite.rewritten, *filter(None, [suite.settings])]
+        settings = [suite.settings] if suite.settings else []
+        roots = [*suite.import_roots, *([suite.root] if suite.arguments and not is_too_wide(suite.root) else [])]
+        folders, needed = [path for path in roots if path in own], [*self._modules, *suite.rewritten, *settings]
         scratch = self.enter_context(contextlib.closing(Scratch(folders, needed, is_sandboxed=True)))
         if compiles and not any(map(is_too_wide, folders)):  # it runs none of the code, and follows no link to a folder
             command = [interpreter_path(python or sys.executable), "-I", "-m", "compileall", "-qq", str(scratch.folder)]
             with contextlib.suppress(OSError):  # the sandbox tells what is wrong with an interpreter
                 subprocess.run(command, capture_output=True, check=False)
-        readable = [scratch.hook, *map(scratch.place, [*folders, *suite.readable]), *folders]
+        readable = [scratch.hook, *map(scratch.place, [*folders, *settings]), *folders]
         paths = list(map(scratch.place, self._import_paths))
         sandbox = self.enter_context(Sandbox(python=python, import_paths=paths, readable=readable, for_project=True))
         if python and sandbox.run_script("import pytest").status != "passed":

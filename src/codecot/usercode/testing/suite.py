@@ -27,7 +27,7 @@ from codecot.usercode.project import (
     node_of,
     path_of,
 )
-from codecot.usercode.source import Source, is_main_guard, members
+from codecot.usercode.source import Source, is_main_guard
 from codecot.wording import counted
 
 WHOLE_RUN = "pytest"  # the name under which a failure of the run itself is reported
@@ -42,6 +42,8 @@ _SETTINGS_FILES = {
 }
 
 Place = tuple[Path, int]  # a file's real path, and a line of it
+State = Literal["passed", "failed", "skipped", "unused"]  # of one test
+Status = Literal["passed", "failing", "untested"]  # of the code, by its tests
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,11 @@ class UserResult(CaseResult):
         return self.state == "failed"
 
     @property
-    def state(self) -> str:
+    def state(self) -> State:
         """A test is skipped by pytest itself, which also does not mind one that fails as its mark expects."""
-        return "passed" if self.status == "passed" else {"": "failed", "skipped": "skipped"}.get(self.excuse, "unused")
+        if self.status == "passed":
+            return "passed"
+        return "skipped" if self.excuse == "skipped" else "unused" if self.excuse else "failed"
 
     @property
     def explanation(self) -> str:
@@ -95,44 +99,42 @@ class UserResult(CaseResult):
 
 
 PASSED = UserResult("passed")
-Results = dict[UserTest, UserResult]
 
 
-def passing(results: Results) -> list[UserTest]:
-    return [test for test, result in results.items() if result.status == "passed"]
+class Results(dict[UserTest, UserResult]):
+    """How some tests went. It also answers for a test that is not among them."""
 
+    def __missing__(self, test: UserTest) -> UserResult:
+        """A group that can now be collected has its tests' first failure. A test that did not run has not passed."""
+        within = [result for other, result in self.items() if test.covers(other)]
+        around = [result for other, result in self.items() if other.covers(test)]
+        if any(result.status == "passed" for result in within):
+            return next((result for result in within if result.fails), PASSED)
+        return next(iter(within + around), UserResult("error", "pytest no longer finds this test."))
 
-def result_of(test: UserTest, results: Results) -> UserResult:
-    """A group that can now be collected has the first failure of its tests. A test that did not run has not passed."""
-    if test in results:
-        return results[test]
-    within = [result for other, result in results.items() if test.covers(other)]
-    around = [result for other, result in results.items() if other.covers(test)]
-    if any(result.status == "passed" for result in within):
-        return next((result for result in within if result.fails), PASSED)
-    return next(iter(within + around), UserResult("error", "pytest no longer finds this test."))
+    def that(self, state: State) -> list[UserTest]:
+        return [test for test, result in self.items() if result.state == state]
 
+    @property
+    def status(self) -> Status:
+        return "failing" if self.that("failed") else "passed" if self.that("passed") else "untested"
 
-def listed(label: str, results: Results, state: str) -> list[str]:
-    """Describes the first few tests that are in this state, each under the label."""
-    found = [(test, textwrap.indent(each.explanation, "  ")) for test, each in results.items() if each.state == state]
-    more = [f"And {len(found) - _MOST_LISTED:,} more."] if len(found) > _MOST_LISTED else []
-    return [f"{label}: {test.name}\n{why}" for test, why in found[:_MOST_LISTED]] + more
+    def problems(self, unused: str = "Not used") -> list[str]:
+        """Describes the first few tests that fail, and those that do not count."""
+        lines = []
+        for label, tests in (("Fails", self.that("failed")), (unused, self.that("unused"))):
+            lines += [f"{label}: {t.name}\n{textwrap.indent(self[t].explanation, '  ')}" for t in tests[:_MOST_LISTED]]
+            lines += [f"And {len(tests) - _MOST_LISTED:,} more."] if len(tests) > _MOST_LISTED else []
+        if skipped := self.that("skipped"):
+            lines.append(f"Skipped by pytest, or expected to fail: {counted(len(skipped), 'test')}.")
+        return lines
 
-
-def not_passed(results: Results) -> list[str]:
-    """Describes the tests that fail, and those that do not count."""
-    skipped = sum(result.state == "skipped" for result in results.values())
-    lines = listed("Fails", results, "failed") + listed("Not used", results, "unused")
-    return lines + [f"Skipped by pytest, or expected to fail: {counted(skipped, 'test')}."] * bool(skipped)
-
-
-def require_collected(results: Results) -> None:
-    """For when no test is of use: if some could not be collected, that is the reason."""
-    for test, result in results.items():
-        if test.is_group:
-            what = "run your tests" if test.name == WHOLE_RUN else f"collect {test.name}"
-            raise InputError(f"pytest cannot {what}: {result.message}\n{advice_for(result.message)}")
+    def require_collected(self) -> None:
+        """For when no test is of use: if some could not be collected, that is the reason."""
+        for test, result in self.items():
+            if test.is_group:
+                what = "run your tests" if test.name == WHOLE_RUN else f"collect {test.name}"
+                raise InputError(f"pytest cannot {what}: {result.message}\n{advice_for(result.message)}")
 
 
 def advice_for(error: str) -> str:
@@ -156,12 +158,6 @@ class Suite:
 
     def __str__(self) -> str:
         return ", ".join(self.named)
-
-    @property
-    def readable(self) -> list[Path]:
-        """What pytest must be able to read besides the import roots."""
-        folders = [self.root] if self.arguments and not is_too_wide(self.root) else []
-        return [path for path in (*folders, self.settings) if path and path not in self.import_roots]
 
 
 def read_suite(named: Sequence[str], modules: Sequence[UserModule]) -> Suite:
@@ -210,9 +206,9 @@ def _add_file(suite: Suite, file: UserModule, node: str, modules: Sequence[UserM
     body = [part for part in _opened(tree.body) if not _RUNS_TESTS.fullmatch(ast.unparse(part))]
     checkers = _checkers(body)
     checks = [part for part in body if not isinstance(part, Definition) and _checks(part, checkers)]
-    has_functions = any(map(_is_for_pytest, members(body)))
+    has_functions = any(_is_for_pytest(part.node) for part in Source(_code(body)).parts if not part.owner)
     if has_functions:  # what builds their data stays with them, even if it asserts along the way
-        needed = global_names(ast.unparse(ast.Module([part for part in body if part not in checks], [])))[0]
+        needed = global_names(_code([part for part in body if part not in checks]))[0]
         checks = [part for part in checks if not global_names(ast.unparse(part))[1] & needed]
     supplied = _missing_imports(file, modules)
     is_in_package = any(isinstance(part, ast.ImportFrom) and part.level for part in body)
@@ -228,7 +224,7 @@ def _add_file(suite: Suite, file: UserModule, node: str, modules: Sequence[UserM
     if has_functions or node or not checks:
         future = [part for part in body if getattr(part, "module", "") == "__future__"]
         rest = [part for part in body if part not in checks and part not in future]
-        text = ast.unparse(ast.Module([*future, *supplied, *rest], []))
+        text = _code([*future, *supplied, *rest])
         if file.path.suffix != ".py":
             suite.copies[f"test_{len(suite.copies)}.py"] = text
             return
@@ -249,6 +245,10 @@ def _missing_imports(file: UserModule, modules: Sequence[UserModule]) -> list[as
         imports += [ast.ImportFrom(module.name, [ast.alias(name)], 0) for name in sorted(names)]
         missing -= names
     return imports
+
+
+def _code(body: list[ast.stmt]) -> str:
+    return ast.unparse(ast.Module(body, []))
 
 
 def _opened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
