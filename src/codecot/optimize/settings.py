@@ -137,19 +137,22 @@ class SearchSettings:
 
     def flags(self, recipe: Recipe, model: str) -> list[str]:
         """Spells what a command needs beside the recipe's file: just the models that it asks, and how."""
-        first, given = self.model.named(model), dict(self.model_options)
-        models = {each.name: each for each in (first.named(rung.model) for rung in recipe.rungs if rung.model)}
-        asked = list(models.values()) or [first]
+        first, given, flags = self.model.named(model), dict(self.model_options), []
+        names = dict.fromkeys(first.named(rung.model).name for rung in recipe.rungs if rung.model)
+        asked = [first.named(name) for name in names] or [first]
         is_priced = all(each.price for each in asked) and not all(each.is_local for each in asked)
-        flags = [pair for each in asked for pair in [("model", each.name), ("price", is_priced and _price(each))]]
+        for each in asked:
+            flags += ["--model", each.name, *["--price", _price(each)] * is_priced]
         if recipe.escalate and not recipe.ladder and (strong := first.strong):
-            flags += [("strong-model", strong.name), ("strong-price", bool(strong.price) and _price(strong))]
+            flags += ["--strong-model", strong.name, *["--strong-price", _price(strong)] * bool(strong.price)]
         if {"@", "?"} & set(given.get("base_url") or ""):  # it may hold a password
             given["base_url"] = "URL"
-        flags += [(name.replace("_", "-"), str(given[name])) for name in ANSWER_OPTIONS if given.get(name) is not None]
-        words = [word for flag, text in flags if text for word in (f"--{flag}", str(text))]
-        words += ["--no-thinking"] * given.get("no_thinking", False)
-        return words + (["--workflow", workflow] if (workflow := self.cog(recipe, model).workflow) else [])
+        for name in ANSWER_OPTIONS:
+            if given.get(name) not in (None, ""):
+                flags += [f"--{name.replace('_', '-')}", str(given[name])]
+        flags += ["--no-thinking"] * given.get("no_thinking", False)
+        workflow = self.cog(recipe, model).workflow
+        return [*flags, "--workflow", workflow] if workflow else flags
 
     def described(self) -> dict[str, str]:
         """Names, for a message, what must stay the same for a search to go on. More trials only make it longer.

@@ -60,10 +60,6 @@ class Row(Record):
         name = path and PurePosixPath(path).name
         return name if name in (None, BEST) else f"{FRONT}/{name}"
 
-    @property  # FORWARD
-    def words(self) -> str:  # FORWARD
-        return f"{short_model_name(self.model)}, " * (not self.recipe.ladder) + self.recipe.in_words()  # FORWARD
-
 
 class Effect(Record):
     """The change in the pass rate when `knob` goes from `before` to `after`, over so many pairs and train tasks."""
@@ -342,18 +338,6 @@ class SearchResult(BaseModel):
             "rungs": Table.of("The winner's rungs on the test tasks", rungs, decided),
             "rivals": Table.of("The winner and its rivals on the test tasks", rivals, names=2),
         }
-
-    def rival_table(self) -> Table:  # FORWARD
-        return self.tables()["rivals"]  # FORWARD
-
-    def front_table(self) -> Table:  # FORWARD
-        return self.tables()["front"]  # FORWARD
-
-    def finalist_table(self) -> Table:  # FORWARD
-        return self.tables()["finalists"]  # FORWARD
-
-    def knob_table(self) -> Table:  # FORWARD
-        return self.tables()["knobs"]  # FORWARD
 
     def _table(self, title: str, rows: Sequence[Row]) -> Table:
         cells = [
