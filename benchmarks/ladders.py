@@ -80,7 +80,7 @@ class Bench:
         names = [f"{model}:{n}" for model in models for n in (1, 2, 3, 5, 10) if n <= drafts]
         runs = {name: self.retrying(name, "seen") for name in names}
         within = [name for name in names if not cap or per_thousand(runs[name]) <= cap]
-        return max(within, key=lambda name: (runs[name].passed, -per_thousand(runs[name])))
+        return max(within, key=lambda name: (runs[name].scores.passed, -per_thousand(runs[name])))
 
     @functools.cache  # noqa: B019
     def retrying(self, ladder, split):
@@ -149,7 +149,7 @@ def plot(bench, searches, path):
     """Draws, on the test tasks, each cap's winner beside every model retrying with 1, 3 and 5 drafts."""
 
     def point(name, run, series):
-        return Point(name, run.cost.dollars / len(run.results), run.passed / len(run.results), series=series)
+        return Point(name, run.cost.dollars / len(run.results), run.scores.passed / len(run.results), series=series)
 
     singles = [(model, n, bench.retrying(f"{model}:{n}", "test")) for model in bench.pool.prices for n in (1, 3, 5)]
     points = [point(model if n == 5 else "", run, "One model, retrying") for model, n, run in singles]
