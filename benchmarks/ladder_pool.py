@@ -10,7 +10,7 @@ import random
 import sys
 from pathlib import Path
 
-from codecot.storage.text import read_rows
+from codecot.storage.reading import read_rows
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.scripted import ScriptedModel, block

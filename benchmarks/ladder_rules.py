@@ -17,7 +17,7 @@ from support.ladders import Draft, best_single, chosen_ladder, five_drafts, outc
 
 from codecot.datasets import load_dataset
 from codecot.evaluation.grader import grade_programs
-from codecot.parsing.trees import normal_form
+from codecot.parsing.syntax import normal_form
 from codecot.pipeline.environment import environment_for
 
 PROMPT_CHARACTERS = 230  # what the shortest prompt adds to a task

@@ -23,7 +23,7 @@ COMPONENTS = {
         "codecot.parsing.code:whole_program",
         "codecot.parsing.cases:read_cases",
     ],
-    "Talking to the sandbox": ["codecot.sandbox.pool:Sandbox._ask"],
+    "Talking to the sandbox": ["codecot.sandbox:Sandbox._ask"],
     "Writing the run folder": ["codecot.studies.runs:write_run"],
 }
 seconds: dict[str, list[float]] = {component: [] for component in COMPONENTS}

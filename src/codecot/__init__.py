@@ -33,10 +33,10 @@ _HOMES = {
     "connect": "codecot.models.connect",
     "evaluate": "codecot.studies.api",
     "grade": "codecot.evaluation.grader",
-    "load": "codecot.optimize.load",
+    "load": "codecot.optimize.cogfile",
     "metric": "codecot.studies.api",
     "metric_with_feedback": "codecot.studies.api",
-    "save": "codecot.optimize.load",
+    "save": "codecot.optimize.cogfile",
     "splits": "codecot.studies.api",
 }
 

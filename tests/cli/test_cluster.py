@@ -12,7 +12,7 @@ import pytest
 from distributed import LocalCluster
 from support.toy import toy_answer
 
-from codecot.cli.study_options import cluster
+from codecot.cli.options import cluster
 from codecot.errors import CodeCoTError
 from codecot.studies import dask_executor
 from codecot.studies.runner import default_workers

@@ -3,7 +3,7 @@
 import pytest
 
 from codecot.parsing.code import Code
-from codecot.parsing.trees import most_plausible_first, normal_form
+from codecot.parsing.syntax import most_plausible_first, normal_form
 from codecot.pipeline.selection import CASE_LIMITS, attempt_of, choose, find_doubts, is_decisive
 from codecot.sandbox import shared_sandbox
 from codecot.solution import Case

@@ -1,1 +1,1 @@
-"""The `codecot` command: one thin file a command."""
+"""The `codecot` command: thin commands, in one file for each kind of job."""

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codecot.cli.model_options import ModelNames, ModelOptions
-from codecot.cli.options import AsJson, option, with_groups
-from codecot.cli.recipe_options import RecipeOptions
+from codecot.cli.options import AsJson, ModelOptions, RecipeOptions, option, with_groups
 from codecot.errors import InputError
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.storage.files import write_atomically
@@ -124,7 +122,6 @@ def solve(
     task: Annotated[str | None, typer.Option(help="Instead of a file: what one new function should do.")] = None,
     tests_out: Annotated[Path | None, typer.Option(help="Save the passing tests as this pytest file.")] = None,
     options: ProjectOptions,
-    model_names: ModelNames = None,
     recipe_options: CodeRecipeOptions,
     model_options: ModelOptions,
 ) -> None:
@@ -149,7 +146,7 @@ def solve(
     from codecot.usercode.verdict import check_command
 
     spec = recipe_options.spec(tests=True) if tests_out else recipe_options.spec()
-    model = model_options.connect(model_names)
+    model = model_options.connect()
     recipe_options.warn_if_tuned_on_other(model)
     with redirect_stdout(sys.stderr):
         spec.build(model)  # what cannot run is refused before any request
@@ -181,7 +178,6 @@ def fix(
         typer.Option("--function", help="Change only this name or Class.method. Repeat it for several."),
     ] = None,
     options: ProjectOptions,
-    model_names: ModelNames = None,
     recipe_options: CodeRecipeOptions,
     model_options: ModelOptions,
 ) -> None:
@@ -201,7 +197,7 @@ def fix(
     modules = read_sources(paths, options.test_names)
     _require_not_read_only([module.path for module in modules if options.write])
     spec = recipe_options.spec(tests=False, examples=False)  # it is the user's tests that say what is right
-    model = model_options.connect(model_names)
+    model = model_options.connect()
     recipe_options.warn_if_tuned_on_other(model)
     with options.opened(modules, model) as (runner, project):
         fixer = Fixer(spec.build(model), runner, project, functions or [])
@@ -228,7 +224,6 @@ def rewrite(
     python: Interpreter = None,
     cog: Annotated[Path | None, typer.Option(help="Take `cot` and `steps` from this .cog file.")] = None,
     context: ContextTokens = None,
-    model_names: ModelNames = None,
     out: Annotated[Path | None, typer.Option(help="Save the new module, or with --plan-only the plan, here.")] = None,
     write: Annotated[bool, typer.Option("--write", help="Replace the files, unless the result fails.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print a diff instead of the module.")] = False,
@@ -262,7 +257,7 @@ def rewrite(
         return
 
     recipe = read_cog(cog).recipe if cog else Recipe(cot=False)
-    model = model_options.connect(model_names)
+    model = model_options.connect()
     RecipeOptions(cog=cog).warn_if_tuned_on_other(model)
     limits = TokenLimits(model, context, model_options.max_tokens)
     limits.require_room(modules, goal)

@@ -1,47 +1,29 @@
-"""The entry point. It finds a command's file, and turns our errors into a message and an exit code."""
+"""The entry point. It lists the commands, and turns our errors into a message and an exit code."""
 
-import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
 import codecot
+from codecot.cli import code, samples, search, serve, store, study
 from codecot.cli.options import Command
 from codecot.errors import exit_if_explained, print_notices
 
-# Each is a module of this package that holds a function of the same name, or a Typer `app` of sub-commands.
-COMMANDS = (
-    "tasks",
-    "optimize",
-    "init",
-    "show",
-    "run",
-    "ablate",
-    "compare",
-    "report",
-    "score",
-    "select",
-    "serve",
-    "solve",
-    "fix",
-    "rewrite",
-    "store",
-)
+# In the order of the help: make tasks, tune, study, use.
+_COMMANDS: list[Callable[..., None]] = [code.tasks, search.optimize, search.init, search.show]
+_COMMANDS += [study.run, study.ablate, study.compare, study.report, samples.score, samples.select]
+_COMMANDS += [serve.serve, code.solve, code.fix, code.rewrite]
 
 
-def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
+def build_app(only: str | None = None) -> typer.Typer:
+    """Returns the application. With `only` it has just that command, since Typer is slow to build them all."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for name in commands:
-        module = importlib.import_module(f"codecot.cli.{name}")
-        if hasattr(module, "app"):
-            for command in module.app.registered_commands:
-                command.cls = Command
-            app.add_typer(module.app, name=name)
-        else:
-            app.command(name, cls=Command)(getattr(module, name))
+    for command in [each for each in _COMMANDS if each.__name__ == only] or _COMMANDS:
+        app.command(cls=Command)(command)
+    app.add_typer(store.app, name="store")
     return app
 
 
@@ -62,8 +44,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     print_notices()
-    # Loading only the command that was asked for keeps start-up short.
-    app = build_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)
+    app = build_app(next(iter(arguments), None))
     try:
         app(arguments, prog_name="codecot")
     except Exception as error:

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from codecot.cli.model_options import ModelNames, ModelOptions
-from codecot.cli.options import with_groups
-from codecot.cli.recipe_options import RecipeOptions
+from codecot.cli.options import ModelOptions, RecipeOptions, with_groups
 from codecot.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -29,7 +27,6 @@ def serve(
             min=1, help="Requests solved at once. By default 8, and 1 on the local model.", envvar="CODECOT_WORKERS"
         ),
     ] = None,
-    model_names: ModelNames = None,
     recipe_options: RecipeOptions,
     model_options: ModelOptions,
 ) -> None:
@@ -43,7 +40,7 @@ def serve(
     if not key and not is_loopback(host):
         raise InputError(f"Whoever reaches {host} could spend your money and run code. Set a key in CODECOT_SERVE_KEY.")
     spec = recipe_options.spec()
-    model = model_options.connect(model_names, keep_replies=not no_store)
+    model = model_options.connect(keep_replies=not no_store)
     recipe_options.warn_if_tuned_on_other(model)
     asked = [rung or model for rung in spec.build(model).rung_models()]
     try:

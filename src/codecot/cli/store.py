@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codecot.cli.model_options import StoreFolder
+from codecot.cli.options import Command, StoreFolder
 from codecot.errors import InputError
 from codecot.wording import printable
 
@@ -24,7 +24,7 @@ PROGRESS_EVERY = 20_000
 app = typer.Typer(no_args_is_help=True, help="Look at the reply store, and move replies in and out of it.")
 
 
-@app.command()
+@app.command(cls=Command)
 def info(store: StoreFolder = None) -> None:
     """Say where the store is, and how many replies of each model it holds."""
     from codecot.models.store import ReplyStore
@@ -35,7 +35,7 @@ def info(store: StoreFolder = None) -> None:
         print(printable(f"{count:>8,}  {identity}"))
 
 
-@app.command()
+@app.command(cls=Command)
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write, such as replies.jsonl.gz.", metavar="FILE")],
     runs: Annotated[
@@ -81,7 +81,7 @@ def export(
     print(f"Wrote {_replies(written)} to {file}")
 
 
-@app.command("import")
+@app.command("import", cls=Command)
 def import_(
     file: Annotated[Path, typer.Argument(help="An export.", metavar="FILE")],
     store: StoreFolder = None,

@@ -33,7 +33,7 @@ from codecot.errors import CodeCoTError, InputError
 from codecot.exchange import Record
 from codecot.models.request import THINKING_TOKENS, MissingReply, Reply, Request, Source
 from codecot.storage.files import replacing, require_known_version
-from codecot.storage.text import open_text, read_rows
+from codecot.storage.reading import open_text, read_rows
 from codecot.wording import counted
 
 if sys.platform != "win32":

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from codecot.modules.adapter import fenced
-from codecot.parsing.trees import normal_form
+from codecot.parsing.syntax import normal_form
 from codecot.pipeline.history import History
 from codecot.pipeline.selection import BY_TRUST, choose, is_decisive, is_settled
 from codecot.pipeline.special_cases import hard_codes

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from codecot.parsing.code import Code
-from codecot.parsing.syntax import literal_value, parse_statements
-from codecot.parsing.trees import normal_form, source_of
+from codecot.parsing.syntax import literal_value, normal_form, parse_statements, source_of
 from codecot.sandbox import CasesRun, Limits
 from codecot.solution import Attempt, Case, Doubt, Evidence, Failure, most_trusted
 

@@ -14,8 +14,7 @@ from codecot.evaluation.grader import Problem
 from codecot.evaluation.samples import MAX_CODE_CHARACTERS
 from codecot.parsing.cases import read_cases, read_examples
 from codecot.parsing.code import Code, read_code
-from codecot.parsing.syntax import parse
-from codecot.parsing.trees import most_plausible_first
+from codecot.parsing.syntax import most_plausible_first, parse
 from codecot.pipeline.selection import CASE_LIMITS, attempt_of, choose, find_doubts
 from codecot.sandbox import Limits, shared_sandbox
 from codecot.solution import Attempt, Case

@@ -324,8 +324,6 @@ class Run:
         counts = Counter(result.solution.evidence for result in self.results)
         return {kind: count / counts.total() for kind, count in counts.most_common()}
 
-    passed = property(lambda self: self.scores.passed)  # FORWARD
-
     def charged_once(self) -> Iterator[TaskResult]:
         """Yields the results so that their costs add up to the run's: a shared request counts only for the first."""
         for results in self.by_task.values():

@@ -9,8 +9,7 @@ from itertools import islice
 from typing import Any
 
 from codecot.errors import InputError
-from codecot.evaluation.dataset import Dataset, left_out_in_words
-from codecot.evaluation.dataset import local_unless as local_unless  # FORWARD
+from codecot.evaluation.dataset import Dataset, left_out_in_words, local_unless
 from codecot.evaluation.grader import Grade, Problem, grade_canonical, grade_programs
 from codecot.evaluation.samples import Samples
 from codecot.exchange import Cost

@@ -1,4 +1,4 @@
-"""`codecot ablate`: the paper's tables, or a grid over any knobs."""
+"""The commands that measure recipes: `run` and `ablate` make results, and `compare` and `report` read them."""
 
 import itertools
 import json
@@ -11,19 +11,87 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from codecot.cli.model_options import ModelNames, ModelOptions, Workers
-from codecot.cli.options import AsJson, Seed, with_groups
-from codecot.cli.recipe_options import RecipeOptions
-from codecot.cli.study_options import DryRun, PlusOptions, Scheduler, cluster, print_estimate
-from codecot.cli.task_options import TaskOptions
+from codecot.cli.options import (
+    AsJson,
+    DryRun,
+    ModelOptions,
+    PlusOptions,
+    RecipeOptions,
+    Scheduler,
+    Seed,
+    TaskOptions,
+    Workers,
+    cluster,
+    print_estimate,
+    with_groups,
+)
 from codecot.errors import InputError
 from codecot.recipe import Recipe, spell, split_knobs
+from codecot.storage.files import write_atomically
+from codecot.wording import printable
 
 if TYPE_CHECKING:
     from codecot.pipeline.workflow import ProgramSpec
+    from codecot.studies.runs import Run
     from codecot.studies.study import Experiment
 
 log = logging.getLogger(__name__)
+
+
+@with_groups
+def run(
+    *,
+    out: Annotated[Path, typer.Option(help="The run's folder. The same command continues a run that is in it.")],
+    samples: Annotated[int, typer.Option(min=1, help="Draw each task this many times, for pass@k.")] = 1,
+    seed: Seed = 0,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    recipe_options: RecipeOptions,
+    model_options: ModelOptions,
+    task_options: TaskOptions,
+    plus_options: PlusOptions,
+) -> None:
+    """Solve a data set's tasks with one recipe, and grade the answers by the hidden tests."""
+    from codecot.cli.progress import task_progress
+    from codecot.reporting.study_tables import rung_table
+    from codecot.reporting.tables import as_text
+    from codecot.studies.runner import Runner, require_complete
+    from codecot.studies.runs import earlier_run, grade_plus
+    from codecot.studies.summary import run_notes, summary, summary_lines, write_results_csv
+
+    spec = recipe_options.spec()
+    dataset, problems = task_options.load()
+    plus = plus_options.load(dataset.name, [each.task.task_id for each in problems], dataset.options.get("python"))
+    model = model_options.connect(dry_run=dry_run)
+    recipe_options.warn_if_tuned_on_other(model)
+    if len(model.candidates) > 1 and not spec.recipe.ladder:
+        log.warning("This recipe has no ladder, so only %s is asked. `codecot ablate` runs it on each.", model.label)
+    runner = Runner(model, dataset, workers, workflow=spec.workflow)
+    left_out = dataset.left_out_of(task_options.split, task_options.limit)
+    settings = runner.settings(spec, problems, samples, seed, left_out)
+    if dry_run:
+        earlier_run(out, settings)
+        print_estimate(runner, [settings], as_json)
+        return
+
+    with cluster(scheduler) as executor, task_progress("Tasks", len(problems) * samples, model) as advance:
+        runner = replace(runner, executor=executor)
+        finished = runner.run_into(out, settings, advance)
+        if finished.results:
+            if plus and not finished.stopped_by:
+                (finished,) = grade_plus([finished], plus, executor)
+            finished = runner.checked(finished)
+            write_results_csv(out, [finished])
+    if finished.results and as_json:
+        print(json.dumps(summary(finished) | {"spent": model.spent.model_dump()}, indent=2))
+    elif finished.results:
+        rungs, notes = rung_table([finished]), run_notes(finished, advise=not model.is_replay)
+        ladder = [as_text(rungs), *rungs.notes] if rungs.rows else []
+        print(printable("\n".join([*summary_lines(finished, model.spent), *ladder, *notes])))
+    require_complete(finished)
+
 
 _MOST_CELLS = 1000
 _WHOLE_RECIPES = ("strategy", "cog")
@@ -47,7 +115,6 @@ def ablate(
     published: Annotated[bool, typer.Option("--published", help=_PUBLISHED_HELP)] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
-    model_names: ModelNames = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     recipe_options: RecipeOptions,
@@ -67,7 +134,7 @@ def ablate(
     experiments, specs = _experiments(sorted(set(table or [])), axes, samples, seed, recipe_options)
     dataset, problems = task_options.load()
     plus = plus_options.load(dataset.name, [each.task.task_id for each in problems], dataset.options.get("python"))
-    model = model_options.connect(model_names, dry_run=dry_run)
+    model = model_options.connect(dry_run=dry_run)
     for options, each in itertools.product(_starting_options(axes, recipe_options).values(), model.candidates):
         options.warn_if_tuned_on_other(each)
     runner = Runner(model, dataset, workers, workflow=specs[0].workflow)
@@ -180,3 +247,86 @@ def _read_values(recipe: Recipe, knob: str, text: str) -> Sequence[Any]:
     """Numbers and switches come in rising order, and words in the order given."""
     values: Sequence[Any] = recipe.values_of(knob, text)
     return sorted(values) if all(isinstance(value, int | float) for value in values) else values
+
+
+_SIDE = "a run folder, or a file that `codecot score --out` wrote."
+
+
+@with_groups
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="A", help=f"The baseline: {_SIDE}")],
+    after: Annotated[Path, typer.Argument(metavar="B", help=f"What is set against it: {_SIDE}")],
+    as_json: AsJson = False,
+    *,
+    plus_options: PlusOptions,
+) -> None:
+    """Compare two runs task by task: what B fixed and broke, whether that is more than noise, and what it cost."""
+    from codecot.studies.comparison import compare, read_scores
+    from codecot.studies.runs import grade_plus
+    from codecot.studies.summary import model_names, origin
+
+    paths = {"before": before, "after": after}
+    runs = {side: run for side, path in paths.items() if (run := _run_at(path))}
+    comparison = compare(*(runs[side].scores if side in runs else read_scores(path) for side, path in paths.items()))
+    if comparison is None:
+        raise InputError("These have no answered task in common. Run both on the same data set and --split.")
+    on_plus = None
+    if plus_options.is_given and (files := [path for side, path in paths.items() if side not in runs]):
+        raise InputError(f"--plus takes run folders. For {files[0]}, run `codecot score --out` on the plus data set.")
+    if first := runs.get("before"):
+        python = first.settings.dataset_options.get("python")
+        if plus := plus_options.load(first.settings.dataset, list(comparison.before.verdicts), python):
+            on_plus = compare(*(run.plus_scores for run in grade_plus(list(runs.values()), plus)))
+
+    fields, lines = comparison.as_json() | ({"plus": on_plus.as_json()} if on_plus else {}), list(comparison.lines())
+    for side, run in runs.items():
+        fields[side] |= origin(run)
+        versions = [f"answered as {' and '.join(own)}" for own in fields[side]["model_versions"].values()]
+        versions += [f"revision {revision}" for revision in fields[side]["model_revisions"].values()]
+        model = (
+            f"{run.settings.model_name(model_names(runs.values()))} ({', '.join(versions) or 'no version is known'})"
+        )
+        lines.append(f"The run {side} is {run.name} with {model}{f', {run.date[:10]}' if run.date else ''}.")
+    lines += ["", "By the plus tests:", *on_plus.lines(with_cost=False)] if on_plus else []
+    print(json.dumps(fields, indent=2) if as_json else printable("\n".join(lines)))
+
+
+def _run_at(path: Path) -> "Run | None":
+    """Reads the run whose folder or own file this is. Returns None for any other file."""
+    from codecot.storage.reading import read_rows
+    from codecot.studies.runs import RESULTS, RUN_MANIFEST, read_run
+
+    is_own = path.name in (RUN_MANIFEST, RESULTS) and (path.parent / RUN_MANIFEST).is_file()
+    if is_own and not (path.name == RESULTS and any("passed" in row for _, row in read_rows(path))):
+        path = path.parent
+    if not path.is_dir():
+        return None
+    if not (path / RUN_MANIFEST).exists() and (below := sorted(path.rglob(RUN_MANIFEST))):
+        raise InputError(f"{path} is not one run. Name a run in it, such as {below[0].parent}.")
+    run = read_run(path)
+    if run.missing:
+        log.warning("%s is incomplete: %s got no answer.", path, f"{run.missing:,}")
+    return run
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, a study or a search, or a folder of those.")],
+    out: Annotated[Path | None, typer.Option(help="The file to write. By default DIR/report.html.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="Where the runs' data set is now, for the audit. By default where it was.")
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(help="The interpreter that has the tasks' libraries. By default the runs' own.")
+    ] = None,
+) -> None:
+    """Write one HTML page: what to deploy, its gain and its cost, an audit of the tests, and every task."""
+    from codecot.reporting.html.contents import Contents
+    from codecot.reporting.html.page import render
+
+    out = out or folder / "report.html"
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file, such as {out / 'report.html'}.")
+    if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out would overwrite {out}, which is not a web page. Give a name that ends in .html.")
+    write_atomically(out, render(Contents(folder, dataset, python)))
+    print(printable(str(out)))

@@ -1,21 +1,34 @@
-"""`codecot optimize`: search for the models and the recipe that suit some tasks."""
+"""The commands of a search: `optimize` finds a recipe, `show` prints one, and `init` sets up Cognify."""
 
 import dataclasses
+import importlib.util
 import json
 import logging
 import tempfile
+import textwrap
+from collections.abc import Iterator
+from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from codecot.cli.model_options import ModelNames, ModelOptions, Workers
-from codecot.cli.options import AsJson, option, with_groups
-from codecot.cli.recipe_options import WorkflowPath, workflow_at
-from codecot.cli.study_options import DryRun, Scheduler, cluster
-from codecot.cli.task_options import DatasetOptions
+from codecot.cli.options import (
+    AsJson,
+    DatasetOptions,
+    DryRun,
+    ModelOptions,
+    Scheduler,
+    Workers,
+    WorkflowPath,
+    cluster,
+    option,
+    with_groups,
+    workflow_at,
+)
 from codecot.errors import InputError
-from codecot.recipe import BASIC_KNOBS, spell, split_knobs
+from codecot.recipe import BASIC_KNOBS, Recipe, spell, split_knobs
+from codecot.storage.files import write_atomically
 from codecot.wording import printable
 
 if TYPE_CHECKING:
@@ -69,7 +82,6 @@ def optimize(
     ] = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
-    model_names: ModelNames = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     workflow: WorkflowPath = None,
@@ -87,7 +99,7 @@ def optimize(
     from codecot.optimize.trials import Caps
 
     dataset, own = dataset_options.load_dataset(), workflow_at(workflow)
-    model = model_options.connect(model_names, dry_run=dry_run)
+    model = model_options.connect(dry_run=dry_run)
     space = FULL_SPACE.for_workflow(own.original, can_escalate=model.strong is not None)
     if model_options.temperature is not None:
         space = space.narrowed_by("temperature=default")
@@ -96,7 +108,7 @@ def optimize(
     settings = SearchSettings(model, dataset, splits, space, trials, seed, caps, allowance, own, vars(model_options))
     if dry_run:
         with tempfile.TemporaryDirectory() as empty:
-            unstored = dataclasses.replace(model_options, store=Path(empty)).connect(model_names, dry_run=True)
+            unstored = dataclasses.replace(model_options, store=Path(empty)).connect(dry_run=True)
             facts, words = forecast(settings, out, unstored)
     else:
         with cluster(scheduler) as executor:
@@ -108,3 +120,84 @@ def optimize(
                     log.info("Spent on fresh replies: %s.", describe(model.spent))
         facts, words = result.as_json(out) | {"spent": model.spent.model_dump()}, result.in_words(out)
     print(json.dumps(facts, indent=2) if as_json else printable(words))
+
+
+def show(
+    file: Annotated[Path | None, typer.Argument(help="A .cog file, or a saved program.", metavar="FILE")] = None,
+    workflow: WorkflowPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the recipe of a .cog file or a workflow, its origin, and the prompts that it sends. Needs no model."""
+    from codecot.optimize.cogfile import Cog, missing_code, prompts_sent_by, read_cog, spec_of
+
+    if not (file or workflow):
+        raise InputError("Give a .cog file, or --workflow FILE, or both.")
+    source = workflow_at(workflow)
+    cog = read_cog(file) if file else Cog(source.original, None)
+    needs = missing_code(cog) if file else []
+    prompts = prompts_sent_by(spec_of(cog, file or "", source)) if workflow or not needs else {}
+    facts = {
+        "recipe": dict(cog.recipe),
+        "model": cog.model,
+        "origin": cog.origin,
+        "version": cog.version,
+        "needs": needs,
+        "prompts": {purpose: [turn.model_dump() for turn in turns] for purpose, turns in prompts.items()},
+    }
+    print(json.dumps(facts, indent=2) if as_json else printable("\n".join(_in_words(facts, source.original))))
+
+
+def _in_words(facts: dict[str, Any], original: Recipe) -> Iterator[str]:
+    yield "Recipe"
+    descriptions = {name: knob.description for name, knob in type(original).model_fields.items()}
+    for knob, value in facts["recipe"].items():
+        yield f"  {f'{knob}={spell(value)}':<20} {descriptions.get(knob) or ''}".rstrip()
+    if origin := ({"tuned on": facts["model"]} if facts["model"] else {}) | facts["origin"]:
+        yield "\nOrigin"
+        yield from (f"  {name.replace('_', ' ')}: {value}" for name, value in origin.items())
+    if facts["needs"]:
+        yield f"\nIt runs only with --workflow FILE, which must bring {', '.join(facts['needs'])}."
+        if not facts["prompts"]:
+            yield "Give that flag here too, to see the prompts."
+    for purpose, turns in facts["prompts"].items():
+        yield f"\nPrompt: {purpose}"
+        for turn in turns:
+            yield f"  [{turn['role']}]\n{textwrap.indent(turn['content'], '    ')}"
+
+
+FILES = ("workflow.py", "config.py")
+
+_INSTALLING = """
+Cognify cannot be installed as published. With URL as the address of codecot's git repository:
+
+    pip install "git+URL#subdirectory=compat"     (from a checkout: pip install ./compat)
+    pip install --no-deps cognify-ai==0.1.2"""
+
+_SEARCHING = """
+To search, run one of these in that folder:
+
+    cognify optimize workflow.py                        # on a small model that runs on this computer
+    CODECOT_MODEL=NAME cognify optimize workflow.py     # on yours: openai/gpt-4o-mini, or NAME@URL
+    CODECOT_MODELS="A B" cognify optimize workflow.py   # on ladders of several"""
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write them.")] = Path(),
+) -> None:
+    """Write workflow.py and config.py, to tune CodeCoT with Cognify."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name a folder, new or existing.")
+    templates = resources.files("codecot.cli") / "templates"
+    contents = {folder / name: (templates / f"{name}.txt").read_bytes() for name in FILES}
+    for path, content in contents.items():
+        if (path.exists() or path.is_symlink()) and not (path.is_file() and path.read_bytes() == content):
+            raise InputError(f"{path} exists already, so nothing was written. Move it, or name another folder.")
+    for path, content in contents.items():
+        if path.exists():
+            print(printable(f"{path} is up to date."))
+        else:
+            write_atomically(path, content)
+            print(printable(f"Wrote {path}."))
+    if not all(map(importlib.util.find_spec, ("cognify", "codecot_cognify_compat"))):
+        print(_INSTALLING)
+    print(_SEARCHING)

@@ -1,1 +1,0 @@
-from codecot.cli.code import fix as fix  # FORWARD

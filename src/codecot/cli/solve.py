@@ -1,1 +1,0 @@
-from codecot.cli.code import solve as solve  # FORWARD

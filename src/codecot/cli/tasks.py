@@ -1,1 +1,0 @@
-from codecot.cli.code import tasks as tasks  # FORWARD

@@ -1,1 +1,0 @@
-from codecot.storage.reading import id_text as id_text  # FORWARD

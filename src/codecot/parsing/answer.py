@@ -1,1 +1,0 @@
-from codecot.parsing.code import find_answer as find_answer  # FORWARD

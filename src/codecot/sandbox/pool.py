@@ -1,1 +1,0 @@
-from codecot.sandbox import Sandbox as Sandbox  # FORWARD

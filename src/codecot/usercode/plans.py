@@ -1,1 +1,0 @@
-from codecot.usercode.rewrite import show_concerned as show_concerned  # FORWARD

@@ -1,1 +1,0 @@
-from codecot.usercode.tasks import TaskReader as TaskReader  # FORWARD
