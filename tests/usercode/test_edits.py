@@ -173,3 +173,24 @@ def test_edits_are_taken_where_the_whole_module_was_asked_for(cli, scripted, rep
     model = scripted(lambda asked: plan_of(step(1, "Set X to 2.")) if is_planning(asked) else reply)
     done = cli("rewrite", save("small.py", text), "--goal", "Set X to 2", *model.flags)
     assert (done.code, done.out) == (0, text.replace("1", "2"))
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\r\0\n"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        block('class A:\n    def g(self):\n        return """a\nb\nc"""\n'),
+        edit("    def g(self):\n        return 1", '    def g(self):\n        return """a\nb\nc"""'),
+        '```diff\n@@ @@\n     def g(self):\n-        return 1\n+        return """a\n+b\n+c"""\n```',
+    ],
+)
+def test_a_reply_means_the_same_whatever_its_line_ends(reply, end):
+    expected = {"m.py": SMALL.removesuffix("1\n") + '"""a\nb\nc"""\n'}
+    assert apply_edits(reply.replace("\n", end), {"m.py": SMALL}, {"m.py": range(6)}) == expected
+    assert apply_edits(reply.replace("a\n", f"a{end}"), {"m.py": SMALL}, {"m.py": range(6)}) == expected
+
+
+def test_a_member_that_would_land_outside_its_class_is_refused():
+    text = SMALL.replace("    def f", "\f    def f")
+    with pytest.raises(Refused, match=r"The indent of `A\.h` is unclear"):
+        apply_edits(block("class A:\n    def h(self):\n        return 2\n"), {"m.py": text}, {"m.py": range(6)})

@@ -120,10 +120,12 @@ def reply_tokens(module: str) -> int:
 
 def answer_of(reply: str) -> str:
     """Take the model's thoughts out of a reply. Its edits and long strings may hold the same marks, as mere text."""
-    reply = _OPENING_THOUGHT.sub("", reply.replace("\r\n", "\n").replace("\0", ""))
+    reply = reply.replace("\0", "").replace(_MASK, "")
+    # Python also ends a line at a lone \r, even in a string, and our count of lines must agree with the parser's.
+    reply = _OPENING_THOUGHT.sub("", re.sub(r"\r\n?", "\n", reply))
     verbatim = [found[0] for found in _VERBATIM.finditer(reply)]
     numbers = iter(range(len(verbatim)))
-    masked = _VERBATIM.sub(lambda _: f"{_MASK}{next(numbers)}{_MASK}", reply.replace(_MASK, ""))
+    masked = _VERBATIM.sub(lambda _: f"{_MASK}{next(numbers)}{_MASK}", reply)
     return re.sub(f"{_MASK}([0-9]+){_MASK}", lambda found: verbatim[int(found[1])], without_thinking(masked))
 
 

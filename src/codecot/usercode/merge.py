@@ -253,7 +253,10 @@ class _Merge:
                 self._update(module, old, new)
                 return old
         self._put(module, splice.with_member(each, new, after and self._current(module, after)), owner.name)
-        return next(old for old in self._current(module, owner).children if _matches(old, new))
+        added = [old for old in self._current(module, owner).children if _matches(old, new)]
+        if not added:  # Python reads an indent otherwise than we do, as after a form feed
+            raise Refused(f"The indent of `{new.name}` is unclear. Indent it with spaces only.")
+        return added[0]
 
     def _wanted(self, new: list[Statement]) -> list[Statement]:
         """Pick the new statements that are meant for the module, and leave those that only try out its code."""
