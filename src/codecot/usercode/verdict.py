@@ -18,7 +18,7 @@ from typing import Any
 from codecot.errors import InputError
 from codecot.sandbox import interpreter_path
 from codecot.usercode.project import Changes, Texts, UserModule, import_roots, project_root
-from codecot.usercode.testing.hook import SETTINGS
+from codecot.usercode.testing.hook import OWN_FRAME, SETTINGS
 from codecot.usercode.testing.runner import Scratch
 from codecot.usercode.testing.suite import PASSED, Status, UserResult, UserTest
 from codecot.wording import counted
@@ -32,6 +32,7 @@ _PASSWORD_IN_ADDRESS = re.compile(r"://[^/\s]*@")
 # What differs from run to run would make a new request of the same retry.
 _UNSTEADY = (
     (re.compile(r"\x1b\[[\d;]*[A-Za-z]"), ""),
+    (re.compile(OWN_FRAME), ""),
     (re.compile(r" (?:(?:in|took) |\()\d+(?:\.\d+)? ?(?:ms|s|seconds)\b\)?(?: \([\d:]+\))?(?!['\"])"), ""),
     (re.compile(r"^\d+\.\d+s (?=call|setup|teardown)", re.MULTILINE), ""),
     (re.compile(r"^\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?\]?", re.MULTILINE), "[time]"),

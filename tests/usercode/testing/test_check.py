@@ -118,3 +118,19 @@ def test_a_linked_file_is_copied_where_links_cannot_be_made(project, monkeypatch
 
     monkeypatch.setattr(Path, "symlink_to", refuse)
     assert run("test ! -L link.py && cat link.py").output == "X = 2"
+
+
+@pytest.mark.parametrize("runner", ["test_it.py", "-m unittest -q test_it", "-m pytest -q", "-m pytest -q --tb=native"])
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("X = 1 / 0\n", "ZeroDivisionError"),
+        ("X = (\n", "SyntaxError"),
+        ("import warnings\nwarnings.warn('old', stacklevel=2)\n", "test_it.py:1: UserWarning"),
+    ],
+)
+def test_output_holds_none_of_our_own_frames(project, monkeypatch, runner, text, said):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (project / "test_it.py").write_text("import pack.mod\n", encoding="utf-8")
+    output = run(f"{sys.executable} {runner}", text).output
+    assert said in output and not re.search(r"sitecustomize|usual\(|source_to_code\(Path", output)

@@ -181,3 +181,17 @@ def test_a_check_speaks_only_for_the_tests_that_it_ran(command, passed, failed):
     result = CheckCommand(command, runner.modules, seconds=60).run(version(NEW))
     assert "".join(test.name[-1] for test in found if result.passed_test(test)) == passed
     assert "".join(test.name[-1] for test in found if result.failed_test(test)) == failed
+
+
+@linux_only
+def test_a_failure_that_quotes_a_process_holds_none_of_our_own_frames():
+    save("broken.py", "X = (\n")
+    tests = """
+import subprocess, sys
+def test_it():
+    done = subprocess.run([sys.executable, "-m", "broken"], capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+"""
+    with runner_for(tests) as runner:
+        [result] = runner.begin({}).values()
+    assert "runpy" in result.message and "sitecustomize" not in result.message

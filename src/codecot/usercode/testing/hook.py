@@ -26,6 +26,10 @@ settings = json.loads(os.environ.get(SETTINGS, "{}"))
 # Tests may patch anything that the project uses, so what is needed later is taken now.
 real = functools.cache(os.path.realpath)
 _open, _dumps = open, json.dumps
+# A module that does not compile has this file in its traceback, but our path and lines must stay out of prompts.
+OWN_FRAME = r'(?m)^(.*)File "[^"\n]*hook.sitecustomize\.py", line .*\n(?:\1  .*\n)*'
+__tracebackhide__ = True  # for the tracebacks that pytest words itself
+
 Line = tuple[str, int]  # a file, and a number in it
 
 
@@ -102,18 +106,24 @@ def _log_unittest(result: Any, method: str, outcome: str) -> None:
 
 def _watch_test_runners() -> None:
     """Joins pytest and unittest once they are imported. A variable would also reach Pythons that lack this module."""
-    usual = SourceFileLoader.exec_module
+    usual = SourceFileLoader.create_module
+
+    def create_module(self: Any, spec: Any) -> Any:
+        # Only for these two, or else our frame would be in the tracebacks and warnings of the project's modules.
+        if spec.name in ("_pytest.config", "unittest.result"):
+            self.exec_module = functools.partial(exec_module, self)
+        return usual(self, spec)
 
     def exec_module(self: Any, module: Any) -> None:
-        usual(self, module)
+        type(self).exec_module(self, module)
         if module.__name__ == "_pytest.config":
             module.default_plugins += ("_codecot_hook",)
-        elif module.__name__ == "unittest.result":
+        else:
             for method, outcome in (("addSuccess", "passed"), ("addFailure", "failed"), ("addError", "failed")):
                 _log_unittest(module.TestResult, method, outcome)
 
     sys.modules["_codecot_hook"] = sys.modules[__name__]
-    SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign]
+    SourceFileLoader.create_module = create_module  # type: ignore[method-assign]
 
 
 def _redirect(replacements: dict[str, str]) -> None:

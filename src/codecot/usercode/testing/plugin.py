@@ -30,7 +30,7 @@ from typing import Any
 
 import pytest
 
-from .hook import MARK, SETTINGS, Line, Tracer, real, settings
+from .hook import MARK, OWN_FRAME, SETTINGS, Line, Tracer, real, settings
 
 _STARTS_A_PROCESS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system", "os.exec"}
 _HAS_NO_EFFECT = {"os.chmod", "os.utime"}  # the sandbox reports success, and does nothing
@@ -231,7 +231,8 @@ class _Reporter:
 
     def _failure(self, error: BaseException, printed: str = "") -> dict[str, Any]:
         error, text = _unwrapped(error)
-        message = "\n".join([line for line in text.splitlines() if line.strip() and "Use -v" not in line][:4])[:500]
+        lines = re.sub(OWN_FRAME, "", text).splitlines()  # it may quote what a process of the test printed
+        message = "\n".join([line for line in lines if line.strip() and "Use -v" not in line][:4])[:500]
         is_late = message.startswith("Timeout: it")  # where a time-out strikes is a matter of chance
         message = message if is_late else f"{type(error).__name__}: {message}"
         frames = list(walk_tb(error.__traceback__))
