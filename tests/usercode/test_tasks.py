@@ -145,3 +145,15 @@ def test_no_other_file_is_overwritten(cli, project, out):
     save("notes.jsonl", "{}\n")
     before = text_of(out)
     assert cli("tasks", "shop", "--tests", "tests", "--out", out).code == 2 and text_of(out) == before
+
+
+def test_an_error_beside_its_tests_neither_drops_a_task_nor_passes_a_wrong_answer(cli):
+    save("m.py", 'def halve(x):\n    """Half of x."""\n    return x // 2\n')
+    uncollectable = "class TestOther:\n    @pytest.mark.parametrize('y', [1])\n    def test_it(self): pass\n"
+    save("test_m.py", f"import pytest\nfrom m import halve\ndef test_halve(): assert halve(8) == 4\n{uncollectable}")
+    done = cli("tasks", "m.py", "--tests", "test_m.py")
+    assert done.code == 0 and "TestOther" in done.err
+    [problem] = load_dataset("tasks.jsonl").split("all")
+    assert codecot.grade(problem, problem.canonical).passed
+    for wrong in ("return x", "import os\n    os._exit(0)", "return x // 2\nLIMIT = 1 / 0"):
+        assert not codecot.grade(problem, f"def halve(x):\n    {wrong}\n").passed
