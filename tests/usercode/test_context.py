@@ -8,7 +8,7 @@ from support.projects import in_empty_project, save  # noqa: F401
 
 from codecot.usercode.context import USUAL_CHARACTERS, Project, prompt_characters
 from codecot.usercode.project import UserModule
-from codecot.usercode.solve import choose_stubs, stub_request
+from codecot.usercode.stubs import choose_stubs, stub_request
 from codecot.usercode.testing.suite import UserTest
 
 FILLER = "".join(f'def other_{n}(x):\n    """{"Words. " * 20}"""\n    return x + {n}\n' for n in range(100))

@@ -11,8 +11,8 @@ from codecot.usercode.checks import Rules
 from codecot.usercode.context import Excerpt, Project
 from codecot.usercode.edits import Refused
 from codecot.usercode.engine import Request
+from codecot.usercode.plans import show_concerned
 from codecot.usercode.project import UserModule
-from codecot.usercode.rewrite import show_concerned
 
 LARGE = "\n\nimport os\n" + "".join(
     f'\n\ndef scale_{n}(x):\n    """Scales x."""\n    return x * {n}\n' for n in range(800)

@@ -12,7 +12,7 @@ from support.scripted import block
 from codecot.usercode.context import USUAL_CHARACTERS, Project
 from codecot.usercode.edits import Refused
 from codecot.usercode.project import UserModule
-from codecot.usercode.solve import choose_stubs, find_stubs, stub_request
+from codecot.usercode.stubs import choose_stubs, find_stubs, stub_request
 
 
 def module_of(text):

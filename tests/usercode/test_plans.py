@@ -7,7 +7,7 @@ from support.scripted import block
 
 import codecot
 from codecot.errors import InputError
-from codecot.usercode.rewrite import plan_as_json, read_plan
+from codecot.usercode.plans import plan_as_json, read_plan
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "plan-v1.json"
 

@@ -142,7 +142,8 @@ def solve(
     _require_not_read_only(paths if options.write else [])
 
     from codecot.usercode.project import read_modules
-    from codecot.usercode.solve import Solver, choose_stubs, module_for
+    from codecot.usercode.solve import Solver, module_for
+    from codecot.usercode.stubs import choose_stubs
     from codecot.usercode.verdict import check_command
 
     spec = recipe_options.spec(tests=True) if tests_out else recipe_options.spec()
@@ -236,8 +237,9 @@ def rewrite(
     from codecot.models.request import ModelError
     from codecot.optimize.cogfile import read_cog
     from codecot.sandbox import Sandbox
+    from codecot.usercode.plans import read_plan
     from codecot.usercode.project import import_roots, read_modules
-    from codecot.usercode.rewrite import Rewriter, TokenLimits, read_plan
+    from codecot.usercode.rewrite import Rewriter, TokenLimits
     from codecot.usercode.verdict import check_command
 
     modules = read_modules(paths)
@@ -334,7 +336,7 @@ def tasks(
 
 
 def _save_plan(plan: "EditPlan", out: Path | None) -> None:
-    from codecot.usercode.rewrite import plan_as_json
+    from codecot.usercode.plans import plan_as_json
 
     if out:
         write_atomically(out, plan_as_json(plan))

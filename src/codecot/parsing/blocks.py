@@ -122,10 +122,9 @@ def find_blocks(answer: str) -> list[Block]:
     index = 0
     while index < len(lines):
         opening = _OPENING_FENCE.match(lines[index])
-        # With words on both sides, it is a sentence that mentions a fence.
-        if opening and (
-            opening["label"].startswith("py") or not (opening["before"].strip() and opening["rest"].strip())
-        ):
+        if opening and opening["before"].strip() and opening["rest"].strip() and not opening["label"].startswith("py"):
+            opening = None  # a sentence that mentions a fence
+        if opening:
             block, index = _fenced_block(lines, index, opening)
         elif _CODE_LINE.match(lines[index]):
             block, index = _bare_block(lines, index)
@@ -157,7 +156,8 @@ def _fenced_block(lines: list[str], start: int, opening: re.Match[str]) -> tuple
     has_content = text.strip() if closing else label or any(map(_CODE_LINE.match, body))
     is_code = has_content and (is_python or _DEFINITION.search(text))
     reopens = re.match(rf"\s*{fence}+[^\W_]", closing)  # the model starts a block without having closed the last
-    return (Block(text, start, is_python, open_ended=not closing) if is_code else None), end if reopens else end + 1
+    block = Block(text, start, fenced=is_python, open_ended=not closing) if is_code else None
+    return block, end if reopens else end + 1
 
 
 def _closing_line(lines: list[str], start: int, fence: str, indent: int) -> int:

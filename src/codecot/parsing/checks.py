@@ -291,13 +291,9 @@ def _opened(statement: ast.stmt, before: Trace) -> list[ast.stmt] | None:
             expects_error = any(isinstance(s, ast.Raise) or ast.unparse(s) == "assert False" for s in body)
             if not expects_error and (error is None or last_name(error) in ("AssertionError", "Exception")):
                 return body
-        case ast.For(target, table, body, []):
+        case ast.For(target, table, body, []) if not find_all(statement, ast.Break, ast.Continue):
             tests = is_check(statement) or any(_definition(call.func, before) for call in find_all(statement, ast.Call))
-            if (
-                tests
-                and not find_all(statement, ast.Break, ast.Continue)
-                and (rows := _rows(table, before)) is not None
-            ):
+            if tests and (rows := _rows(table, before)) is not None:
                 return [step for row in rows for step in _unpacked(target, row) + body]
     return None
 

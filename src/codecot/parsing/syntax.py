@@ -50,6 +50,7 @@ def syntax_error(source: str) -> SyntaxError | None:
 
 
 def parse_statements(source: str) -> list[ast.stmt]:
+    """Return the top-level statements of `source`, or none at all if it is not Python."""
     return module.body if (module := parse(source)) else []
 
 
@@ -73,7 +74,7 @@ def global_names(source: str) -> tuple[set[str], set[str]]:
     module = _guarded(lambda: symtable.symtable(source, _FILE_NAME, "exec"))
     scopes = [] if isinstance(module, SyntaxError) else [module]
     symbols = []
-    for scope in scopes:
+    for scope in scopes:  # grows
         scopes += scope.get_children()
         symbols += [symbol for symbol in scope.get_symbols() if scope is module or symbol.is_global()]
     read = {symbol.get_name() for symbol in symbols if symbol.is_referenced()}

@@ -85,11 +85,12 @@ def undefined_name(before: Source, after: Source) -> str | None:
 
 
 def _undefined(source: Source) -> Iterator[tuple[str, int]]:
+    """Yield each name that nothing defines, with the line that uses it."""
     tree = Source(source.text).tree  # a copy, since pyflakes alters it
     for message in checker.Checker(tree, withDoctest=False).messages:
         if isinstance(message, _UNDEFINED):
             yield message.message_args[0], message.lineno
-    # So is `self.f()` in a class that inherits nothing, where the module has no other use for `f`.
+    # `self.f()` is undefined too in a class that inherits nothing, where the module has no other use for `f`.
     classes = [part for part in source.parts if part.is_class and not part.bases]
     for part in classes if not re.search(r"setattr|__getattr|__dict__|Mixin", source.text) else ():
         for node in ast.walk(part.node):
@@ -121,6 +122,7 @@ def _objects(change: str) -> Iterator[str]:
 
 
 def _changed_tests(altered: list[Part], written: list[Part], rules: Rules) -> Iterator[str]:
+    """Tests, fixtures and doctests may never change."""
     names = {test.function.rpartition("::")[2] for test in rules.tests}
     for old in altered if rules.tests else ():
         is_test = old.is_function and (old.short_name in names or "fixture" in old.decorators)

@@ -126,7 +126,7 @@ class Excerpt:
         ]
 
     def show(self, module: UserModule, lines: Iterable[int], *, must: bool = False, spare: int = 0) -> bool:
-        """Show the lines under the headings of what they stand in, if they `must` or there is room to `spare`."""
+        """Show the lines under the headings of what they stand in, if they `must` or would leave `spare` room."""
         source, wanted = self.source(module), set(lines)
         enclosing = source.top_parts
         while enclosing := [part for part in enclosing if not wanted.isdisjoint(part.lines)]:
@@ -236,6 +236,7 @@ class Excerpt:
         return "\n".join(pieces)
 
     def _beyond(self, share: float) -> int:
+        """The room that must stay free if only a `share` of it may be used."""
         return int(max(self.room, 0) * (1 - share))
 
     def _bases(self, module: UserModule, part: Part) -> list[Place]:
@@ -243,9 +244,8 @@ class Excerpt:
         classes = [(module, part.owner)] if part.owner else []
         for _, each in classes:  # grows
             for name in sorted(each.bases):
-                classes += [place for place in self.definitions([name]) if place[1].is_class and place not in classes][
-                    :1
-                ]
+                found = [place for place in self.definitions([name]) if place[1].is_class and place not in classes]
+                classes += found[:1]
         return classes[1:]
 
 

@@ -17,6 +17,8 @@ _CLOSING = re.compile(r"\s*>{4,9} ?REPLACE\s*")
 _DIFF_START = re.compile(r"\s*```(diff|patch|udiff)\s*|@@( .*)?@@.*")
 _FORM = "<<<<<<< SEARCH\nthe old lines\n=======\nthe new lines\n>>>>>>> REPLACE"
 
+_EXACT, _OTHER_INDENT, _WITHIN_A_LINE = range(3)  # how loosely an edit matches
+
 NewTexts = dict[UserModule, str]  # of the modules that a reply changes
 
 
@@ -58,7 +60,7 @@ def apply_edits(answer: str, excerpt: Excerpt) -> NewTexts:
         if not modules:
             names = ", ".join(map(project.title, in_sight))
             raise Refused(f"{edit.file} is not one of the files that may change: {names}.")
-        by_fit = defaultdict(list)  # the least key fits best
+        by_fit = defaultdict(list)  # the least key fits best: the likeliest reading, then the closest match, and so on
         for module in modules:
             lines = files.setdefault(module, list(excerpt.source(module).lines))
             shown.setdefault(module, [line in excerpt.lines.get(module, ()) for line in range(len(lines))])
@@ -111,7 +113,8 @@ def _read_blocks(answer: str) -> Iterator[_Edit]:
             dividers.clear()
         elif depth := depth + opens - closes:
             if _DIVIDER.fullmatch(line):  # one of seven signs is the likeliest, and a quoted edit is never cut in two
-                dividers[len(line.strip()) != 7, depth > 1].append(len(block))
+                is_odd, is_quoted = len(line.strip()) != 7, depth > 1
+                dividers[is_odd, is_quoted].append(len(block))
             block.append(line)
         elif dividers:  # the longest SEARCH that the file has is the one that was meant
             yield _Edit(file, [(block[:n], block[n + 1 :]) for n in reversed(dividers[min(dividers)])])
@@ -153,16 +156,16 @@ def _places(old: list[str], new: list[str], lines: list[str], step: str) -> Iter
         own = [line.rstrip() for line in lines[start : start + len(old)]]
         if own == [line.rstrip() for line in old]:
             has_other_step = step == "\t" and not has_tabs and not any(map(margin, old))
-            yield 0, start, moved(new, ("", ""), ("    ", step)) if has_other_step else new
+            yield _EXACT, start, moved(new, ("", ""), ("    ", step)) if has_other_step else new
             continue
         # Models move a method's lines to the left edge, and write spaces for tabs. The new lines move back too.
         margins = margin(old[first]), margin(own[first])
         for their_step in ["\t"] if has_tabs else [step.expandtabs(4), "    ", "  "]:
             if own == [line.rstrip() for line in moved(old, margins, (their_step, step))]:
-                yield 1, start, moved(new, margins, (their_step, step))
+                yield _OTHER_INDENT, start, moved(new, margins, (their_step, step))
                 break
     if len(old) == 1 == len(new) and (text := wanted[0]):  # it may be part of a line
         whole_words = re.compile(r"(?<!\w)" * text[0].isalnum() + re.escape(text) + r"(?!\w)" * text[-1].isalnum())
         for number, line in enumerate(lines):
             for found in whole_words.finditer(line):
-                yield 2, number, [line[: found.start()] + new[0].strip() + line[found.end() :]]
+                yield _WITHIN_A_LINE, number, [line[: found.start()] + new[0].strip() + line[found.end() :]]

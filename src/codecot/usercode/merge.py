@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from codecot.parsing.answer import find_answer
 from codecot.parsing.blocks import Block, find_blocks
-from codecot.parsing.code import find_answer
 from codecot.parsing.statements import Statement, read_prompt, split_statements
 from codecot.parsing.syntax import Function, Lexer, dedent, global_names, is_stub, parse, syntax_error, walk_scope
 from codecot.usercode import splice
@@ -140,9 +140,8 @@ class _Merge:
         self._fills_stub = bool(self._focus and self._focus.is_empty)
         own_names = (self._focus.short_name, self._focus.top.name) if self._focus else ()
         imported = {name for each in statements if each.is_import for name in each.binds}
-        self._needed_by_focus = {
-            name for each in statements if each.name in own_names for name in each.reads
-        } - imported
+        read_by_focus = {name for each in statements if each.name in own_names for name in each.reads}
+        self._needed_by_focus = read_by_focus - imported
         self._statements = self._without_clashes(statements)
         self._echoed = {_code(_part_of(statement))[0] for statement in self._statements}
 
@@ -271,9 +270,8 @@ class _Merge:
         wanted: list[Statement] = []
         for each in latest * 2:  # twice, since a statement may need one that comes after it
             part, is_use = _part_of(each), _is_example(each) or (not each.name and bool(_calls(each) & on_trial))
-            if part.name in self._asked_for or (
-                is_main_guard(part.node) and re.search(r"\b_*main_*\b", self._rules.change)
-            ):
+            is_asked_guard = is_main_guard(part.node) and re.search(r"\b_*main_*\b", self._rules.change)
+            if part.name in self._asked_for or is_asked_guard:
                 stands_alone = True
             elif each.name:
                 stands_alone = not is_use and not is_stub(each.node)

@@ -8,7 +8,7 @@ import ast
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -75,6 +75,7 @@ class Part:
         self.is_class: bool = isinstance(node, ast.ClassDef)
         self.is_import: bool = isinstance(node, ast.Import | ast.ImportFrom)
         self.statements = after_docstring(node) if isinstance(node, Definition) else []
+        # A function with no code but `pass`, `...` or `raise NotImplementedError`.
         self.is_empty = self.is_function and all(map(is_placeholder, self.statements))
         self.decorators = last_names(getattr(node, "decorator_list", []))
         self.bases = last_names(getattr(node, "bases", []))
@@ -196,13 +197,6 @@ def is_placeholder(node: ast.AST) -> bool:
 
 def is_main_guard(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
-
-
-def members(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Yield the statements of a module or class that run on import, with those under `if`, `try` and `with`."""
-    for node in body:
-        yield node
-        yield from members(_branches(node))
 
 
 def last_names(expressions: list[ast.expr]) -> set[str]:
