@@ -88,7 +88,9 @@ def test_a_task_whose_library_is_missing_is_named_and_not_scored(command, script
 
 def test_the_plus_tests_run_under_the_interpreter_that_was_named(command, scripted, tmp_path, monkeypatch):
     used = []
-    monkeypatch.setattr("codecot.studies.runs.grade_programs", lambda *call: used.append(call) or grade_programs(*call))
+    monkeypatch.setattr(
+        "codecot.studies.run_folder.grade_programs", lambda *call: used.append(call) or grade_programs(*call)
+    )
     server, plus = scripted(), write_toy_dataset(tmp_path / "plus.jsonl")
     for name, recipe in (("run", ["--steps", 0]), ("ablate", ["--grid", "steps=0"])):
         command(name, [toy_problem(0)], *recipe, *server.flags, "--plus-dataset", plus, "--python", sys.executable)

@@ -20,7 +20,7 @@ from codecot.datasets import load_dataset
 from codecot.optimize.cogfile import read_cog
 from codecot.optimize.folder import SearchFolder, clear
 from codecot.reporting.searches import read_search
-from codecot.studies.runs import read_run
+from codecot.studies.run_folder import read_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PLAIN = "--no-guard", "--no-examples", "--tests", "--space", "inline_tests=off temperature=default"

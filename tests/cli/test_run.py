@@ -15,7 +15,7 @@ from support.toy import CANONICAL_MARK, HIDDEN_MARK, toy_answer
 
 from codecot.datasets import load_dataset
 from codecot.storage.files import locked
-from codecot.studies.runs import read_run
+from codecot.studies.run_folder import read_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

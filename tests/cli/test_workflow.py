@@ -9,7 +9,7 @@ import codecot
 from codecot.optimize.cogfile import read_cog
 from codecot.pipeline.workflow import load_workflow
 from codecot.recipe import STRATEGIES
-from codecot.studies.runs import read_run
+from codecot.studies.run_folder import read_run
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -8,7 +8,7 @@ from support.scripted import CutOff, Filtered, Raw, Refusal, block
 from support.toy import toy_answer, toy_problem
 
 from codecot.exchange import Cost
-from codecot.studies.runs import read_run
+from codecot.studies.run_folder import read_run
 from codecot.studies.summary import named, pool_seeds
 
 

@@ -57,8 +57,8 @@ def run(
     from codecot.cli.progress import task_progress
     from codecot.reporting.study_tables import rung_table
     from codecot.reporting.tables import as_text
+    from codecot.studies.run_folder import earlier_run, grade_plus
     from codecot.studies.runner import Runner, require_complete
-    from codecot.studies.runs import earlier_run, grade_plus
     from codecot.studies.summary import run_notes, summary, summary_lines, write_results_csv
 
     spec = recipe_options.spec()
@@ -126,8 +126,8 @@ def ablate(
     from codecot.cli.progress import task_progress
     from codecot.storage.files import locked
     from codecot.studies.audit import Audit
+    from codecot.studies.run_folder import grade_plus
     from codecot.studies.runner import Runner, require_complete
-    from codecot.studies.runs import grade_plus
     from codecot.studies.study import open_study
 
     axes = split_knobs(*grid or [])
@@ -262,7 +262,7 @@ def compare(
 ) -> None:
     """Compare two runs task by task: what B fixed and broke, whether that is more than noise, and what it cost."""
     from codecot.studies.comparison import compare, read_scores
-    from codecot.studies.runs import grade_plus
+    from codecot.studies.run_folder import grade_plus
     from codecot.studies.summary import model_names, origin
 
     paths = {"before": before, "after": after}
@@ -294,7 +294,7 @@ def compare(
 def _run_at(path: Path) -> "Run | None":
     """Reads the run whose folder or own file this is. Returns None for any other file."""
     from codecot.storage.reading import read_rows
-    from codecot.studies.runs import RESULTS, RUN_MANIFEST, read_run
+    from codecot.studies.run_folder import RESULTS, RUN_MANIFEST, read_run
 
     is_own = path.name in (RUN_MANIFEST, RESULTS) and (path.parent / RUN_MANIFEST).is_file()
     if is_own and not (path.name == RESULTS and any("passed" in row for _, row in read_rows(path))):

@@ -27,7 +27,8 @@ from codecot.optimize.trials import Trial
 from codecot.recipe import Value
 from codecot.reporting.searches import BEST, FRONT, SEARCH_MANIFEST, VERSION, SearchManifest, SearchResult
 from codecot.storage.files import differences, locked, read_manifest, require_folder, require_known_version
-from codecot.studies.runs import RUN_MANIFEST, RunSettings, read_run, write_used_replies
+from codecot.studies.run_folder import RUN_MANIFEST, read_run, write_used_replies
+from codecot.studies.runs import RunSettings
 
 PLOT = "front.png"
 

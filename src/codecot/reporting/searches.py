@@ -15,7 +15,8 @@ from codecot.recipe import AnyRecipe, Value, spell
 from codecot.reporting.tables import Table, as_text
 from codecot.storage.files import read_manifest, write_atomically
 from codecot.studies.comparison import compare
-from codecot.studies.runs import RUN_MANIFEST, Run, RungResult, read_run, recipe_name
+from codecot.studies.run_folder import RUN_MANIFEST, read_run
+from codecot.studies.runs import Run, RungResult, recipe_name
 from codecot.studies.statistics import Mean, dollars
 from codecot.studies.summary import evidence_text, short_model_name
 from codecot.wording import counted

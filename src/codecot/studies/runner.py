@@ -20,7 +20,8 @@ from codecot.pipeline.environment import environment_for
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow
 from codecot.storage.files import locked, write_atomically
-from codecot.studies.runs import Run, RunSettings, TaskResult, Unanswered, WorkflowFile, earlier_run, grouped, write_run
+from codecot.studies.run_folder import earlier_run, write_run
+from codecot.studies.runs import Run, RunSettings, TaskResult, Unanswered, WorkflowFile, grouped
 from codecot.studies.scoring import difficulties_of, find_broken_tasks
 from codecot.studies.study import SHARED_SETTINGS, STUDY_MANIFEST, Experiment, Study, StudyPlan
 from codecot.wording import counted, first_few

@@ -20,7 +20,8 @@ from codecot.models.request import Source
 from codecot.recipe import STRATEGIES, AnyRecipe, Recipe, TunedPrompt
 from codecot.storage.files import differences, read_manifest, require_folder
 from codecot.studies.audit import Audit
-from codecot.studies.runs import RUN_MANIFEST, Run, RunSettings, WorkflowFile, grouped, read_run, revision_changes
+from codecot.studies.run_folder import RUN_MANIFEST, read_run, revision_changes
+from codecot.studies.runs import Run, RunSettings, WorkflowFile, grouped
 from codecot.studies.summary import named, shown_names
 from codecot.wording import counted
 

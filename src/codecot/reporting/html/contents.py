@@ -27,7 +27,8 @@ from codecot.reporting.searches import SEARCH_MANIFEST, Count, Row, SearchResult
 from codecot.solution import Attempt
 from codecot.storage.files import damaged
 from codecot.studies.audit import Audit
-from codecot.studies.runs import RUN_MANIFEST, Run, TaskResult, grouped, read_run
+from codecot.studies.run_folder import RUN_MANIFEST, read_run
+from codecot.studies.runs import Run, TaskResult, grouped
 from codecot.studies.scoring import difficulties_of, find_broken_tasks
 from codecot.studies.study import STUDY_MANIFEST, Study, read_study
 from codecot.studies.summary import model_names, named
