@@ -1,10 +1,12 @@
 """The plots of score against cost and against a knob."""
 
 import itertools
+import math
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy
 import pytest
 
 from codecot.recipe import STRATEGIES
@@ -57,6 +59,22 @@ def test_crowded_points_get_names_that_cover_nothing(size):
     dots = [axes.transData.transform((point.cost, 100 * point.score)) for point in points]
     assert not any(box.count_contains(dots) for box in boxes)
     assert [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "*"] == [[[1600, 37]]]
+
+
+@pytest.mark.parametrize("size", [WIDE, NARROW])
+@pytest.mark.parametrize("gap", [60, 100, 150])
+def test_no_name_seems_to_be_that_of_another_dot(size, gap):
+    tied = [Point(name, 900 + gap * n, 1) for n, name in enumerate(["retry (best)", "self-exam", "paper", "guarded"])]
+    points = [*tied, Point("standard", 200, 0.5)]
+    axes = front_plot(points, "tokens", best=tied[0], size=size).axes[0]
+    dots = {point.name: axes.transData.transform((point.cost, 100 * point.score)) for point in points}
+    leaders = [line for line in axes.lines if line.get_linewidth() < 1]
+    assert len(leaders) >= 3
+    for text, leader in zip(axes.texts, leaders, strict=True):
+        others = [dot for name, dot in dots.items() if name != text.get_text()]
+        along = numpy.linspace(*axes.transData.transform(leader.get_xydata()), 100)
+        assert not text.get_window_extent().padded(6).count_contains(others)
+        assert min(math.dist(dot, place) for dot in others for place in along) > 3
 
 
 def test_the_star_is_named_even_where_no_spot_is_free(capsys):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 import re
 import textwrap
 import warnings
@@ -17,6 +18,7 @@ import textalloc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.transforms import Bbox
 
 from codecot.recipe import STRATEGIES
 from codecot.reporting.searches import Row, SearchResult
@@ -32,7 +34,10 @@ _BEST, _OTHER = _COLOURS[-1], "#8c8c8c"
 _LOG_RANGE = 50  # costs that differ by more than this factor get a logarithmic axis
 _MOST_NAMES = 24
 # How far a name keeps from its dot, in shares of the plot's size, and how many spots are tried.
-_SPOTS: dict[str, Any] = {"min_distance": 0.02, "max_distance": 0.45, "nbr_candidates": 600}
+_SPOTS: dict[str, Any] = {"min_distance": 0.04, "max_distance": 0.45, "nbr_candidates": 600}
+_DOT, _CLEARANCE = 3, 10  # in pixels: a dot's radius, and how far any name keeps from it
+
+_Place = tuple[float, float]
 
 # Sizes in inches. The narrow one keeps its text legible on a phone.
 WIDE, NARROW = (6.4, 4.0), (3.9, 4.4)
@@ -102,27 +107,36 @@ def front_plot(
     names = [_wrapped(point.name, size) + " \N{DAGGER}" * point.used_examples for point in labelled]
     axes.margins(y=0.12)
     _keep_to_percentages(axes, headroom=0.06 * (2 + names[0].count("\n")) if names else 0)
-    if not names:
-        return figure
+    if names:
+        tints = [colours.get(point) for point in labelled]
+        _place_names(axes, names, [places[point] for point in labelled], tints, list(places.values()))
+    return figure
 
-    # Each name goes to the nearest spot where it covers no dot, line or other name, or else is left out.
-    x, y = numpy.transpose([places[point] for point in labelled])
-    x_dots, y_dots = numpy.transpose(list(places.values()))
+
+def _place_names(
+    axes: Axes, names: list[str], places: list[_Place], colours: list[str | None], dots: list[_Place]
+) -> None:
+    """Put each name at the nearest spot where it covers no dot, line or other name, or else leave it out.
+
+    One with a colour is bold. The first name always stays beside its dot, over whatever it cannot avoid.
+    """
+    (x, y), (x_dots, y_dots) = numpy.transpose(places), numpy.transpose(dots)
     drawn = [line for line in axes.lines if line.get_linestyle() != "None"]
     lines = [(line.get_transform() - axes.transData).transform(line.get_path().vertices).T for line in drawn]
     with _any_script(), contextlib.redirect_stdout(None):  # it prints if it finds no spot at all
-        spots, *_ = textalloc.allocate(
+        *_, texts, leaders = textalloc.allocate(
             axes,
             x,
             y,
             names,
             x_scatter=x_dots,
             y_scatter=y_dots,
+            scatter_sizes=[_CLEARANCE] * len(dots),
             x_lines=[line[0] for line in lines],
             y_lines=[line[1] for line in lines],
             textsize=9,
-            textcolor=[colours.get(point, "#444444") for point in labelled],
-            fontweight=["bold" if point in colours else "normal" for point in labelled],
+            textcolor=[colour or "#444444" for colour in colours],
+            fontweight=["bold" if colour else "normal" for colour in colours],
             linecolor="#999999",
             linewidth=0.6,
             draw_all=False,
@@ -130,9 +144,16 @@ def front_plot(
             in_layout=False,
             **_SPOTS,
         )
-    if spots[0] is None:  # the first name always stays beside its dot, over whatever it cannot avoid
+    if texts[0] is None:
         axes.text(x[0], y[0], names[0], size=9, ha="center", va="bottom", backgroundcolor="white", in_layout=False)
-    return figure
+    # A name whose line runs through another named dot would seem to be that dot's.
+    pixels = axes.transData.transform(places)
+    for own, text, leader in zip(pixels[1:], texts[1:], leaders[1:], strict=True):
+        others = [Bbox([dot, dot]).padded(_DOT) for dot in pixels if math.dist(dot, own) > _CLEARANCE]
+        path = leader and axes.transData.transform_path(leader.get_path())
+        if path and any(path.intersects_bbox(dot, filled=False) for dot in others):
+            text.remove()
+            leader.remove()
 
 
 def _set_cost_axis(axes: Axes, costs: Sequence[float], ticks: int) -> float:
