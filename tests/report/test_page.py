@@ -69,6 +69,7 @@ def test_on_paper_the_tables_are_open_and_the_list_names_its_run(visit, make):
         assert "".join(row.text_content().split()) in text.replace(" ", "")
     assert "ours pass@1 50.0" in text
     assert "Showing 3 of the 6 tasks of self-exam, against vanilla, only those failed." in text
+    assert "The run's recipe is one draft, with reasoning, checked by the model's tests, with one repair." in text
     assert page.locator(".more[open]").count() == 0
 
 

@@ -68,7 +68,7 @@ class Scorer:
 
     def nothing_scored(self) -> CodeCoTError:
         """Makes the error for a search whose first runs gave no score."""
-        cause = min(self._refusals.values(), default=self.missing)
+        cause = self.missing or min(self._refusals.values(), default="no task could be asked.")
         return CodeCoTError(f"Not even the smallest recipe can be scored: {cause}")
 
     def _run(self, candidate: Candidate, problems: Sequence[Problem], *, may_spend: bool) -> Trial:

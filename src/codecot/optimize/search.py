@@ -51,7 +51,8 @@ def search(
     """Does what the search in `out` still lacks.
 
     `progress` shows how far a test run is. `on_trial` is told of every trial in order, those of an earlier command too.
-    `to_go_on` names the command that continues a search that has stopped.
+    `to_go_on` names the command that continues a search that has stopped. `storage` is the Optuna database, if it is
+    not in the folder.
     """
     with open_folder(out, settings, storage) as folder:
         steps = _Search(folder)
@@ -166,7 +167,7 @@ class _Search:
             else:
                 val = self.scorer.evaluate(trial.candidate, problems, settings.whole_allowance)
                 if problems:
-                    log.info("On val: %s: %s", self._name(trial), val)
+                    log.info("On val: %s: %s", self._name(trial), val if val.finished else f"left out: {val.ending}")
             self.folder.used.update(val.replies)
             self.folder.keep(name, val.model_dump(mode="json", exclude={"ending", "still_racing"}))
             if val.tasks or val.unasked or not problems:
@@ -248,8 +249,9 @@ class _Search:
         self.folder.write(result, cogs)
 
     def _name(self, trial: Trial) -> str:
-        has_model = len(self.settings.models) > 1 and not trial.candidate.recipe.ladder
-        return self.settings.name(trial.candidate.recipe) + f" on {trial.candidate.model}" * has_model
+        recipe = trial.candidate.recipe
+        has_model = len(self.settings.models) > 1 and not recipe.ladder
+        return f"{trial.candidate.model}, {recipe.in_words()}" if has_model else recipe.in_words()
 
 
 def forecast(settings: SearchSettings, out: Path, unstored: Model) -> tuple[dict[str, Any], str]:

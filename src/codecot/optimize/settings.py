@@ -104,7 +104,9 @@ class SearchSettings:
             if cap is not None and not 0 < cap < math.inf:
                 raise InputError(f"--max-{flag} cannot be {cap:g}. Give {unit} a task, above zero.")
         if self.escalates and not self.model.strong:
-            raise InputError("escalate needs a second model. Give --strong-model or CODECOT_STRONG_MODEL.")
+            raise InputError(
+                "escalate needs a second model. Give --strong-model or CODECOT_STRONG_MODEL, or leave escalate at 0."
+            )
         for ladder in filter(None, self.space.values_of("ladder")):
             for rung in Recipe(ladder=str(ladder)).rungs:
                 self.model.named(rung.model)  # raises if it is missing

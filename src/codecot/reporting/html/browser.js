@@ -147,7 +147,9 @@ function startBrowser(report) {
       view.filter !== "all" && `only those ${byId(`name-${view.filter}`).textContent}`,
       view.search && `with “${view.search}”`,
     ];
-    byId("shown").textContent = `${shown ? about.filter(Boolean).join(", ") : "No task matches"}. ${baseline.note}`.trim();
+    const { recipe } = runs.find((each) => each.name === view.run);
+    const status = shown ? `${about.filter(Boolean).join(", ")}. The run's recipe is ${recipe}.` : "No task matches.";
+    byId("shown").textContent = `${status} ${baseline.note}`.trim();
     byId("unknown").hidden = true;
   }
 

@@ -190,8 +190,14 @@ def _json(path: Path) -> Any:
 def packed_tasks(contents: Contents, runs: Sequence[Run], baselines: Mapping[Run, str], first: Run) -> str:
     """Return what `unpack` in browser.js reads. The list opens on the run `first`."""
     shown = [
-        {"name": run.name, "labels": run.labels, "dataset": run.settings.dataset_sha256}
-        | {"tasks": list(_tasks(contents, run)), "baseline": baselines.get(run)}
+        {
+            "name": run.name,
+            "recipe": run.settings.recipe.in_words(),
+            "labels": run.labels,
+            "dataset": run.settings.dataset_sha256,
+            "tasks": list(_tasks(contents, run)),
+            "baseline": baselines.get(run),
+        }
         for run in runs
     ]
     return _pack({"runs": shown, "first": runs.index(first)})
