@@ -42,8 +42,10 @@ def task_progress(title: str, total: int, model: "Model") -> Iterator[Callable[[
         nonlocal done, passed, last_line, free
         done, passed, now = done + 1, passed + result.passed, time.monotonic()
         # A continued run begins with results that took no time, and they say nothing of those to come.
-        free = done if model.spent.requests == paid_before else free
-        left = datetime.timedelta(seconds=round((now - started) / (done - free or done) * (total - done)))
+        if model.spent.requests == paid_before:
+            free = done
+        timed = done - free if done > free else done
+        left = datetime.timedelta(seconds=round((now - started) / timed * (total - done)))
         if console.is_terminal:
             bar.update(row, completed=done, tally=f"ETA {left}; {tally()}")
         elif now - last_line >= _SECONDS_BETWEEN_LINES:

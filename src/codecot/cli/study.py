@@ -263,7 +263,7 @@ def compare(
     """Compare two runs task by task: what B fixed and broke, whether that is more than noise, and what it cost."""
     from codecot.studies.comparison import compare, read_scores
     from codecot.studies.run_folder import grade_plus
-    from codecot.studies.summary import model_names, origin
+    from codecot.studies.summary import origin, origin_in_words
 
     paths = {"before": before, "after": after}
     runs = {side: run for side, path in paths.items() if (run := _run_at(path))}
@@ -278,15 +278,11 @@ def compare(
         if plus := plus_options.load(first.settings.dataset, list(comparison.before.verdicts), python):
             on_plus = compare(*(run.plus_scores for run in grade_plus(list(runs.values()), plus)))
 
-    fields, lines = comparison.as_json() | ({"plus": on_plus.as_json()} if on_plus else {}), list(comparison.lines())
+    fields = comparison.as_json() | ({"plus": on_plus.as_json()} if on_plus else {})
+    lines = list(comparison.lines())
     for side, run in runs.items():
         fields[side] |= origin(run)
-        versions = [f"answered as {' and '.join(own)}" for own in fields[side]["model_versions"].values()]
-        versions += [f"revision {revision}" for revision in fields[side]["model_revisions"].values()]
-        model = (
-            f"{run.settings.model_name(model_names(runs.values()))} ({', '.join(versions) or 'no version is known'})"
-        )
-        lines.append(f"The run {side} is {run.name} with {model}{f', {run.date[:10]}' if run.date else ''}.")
+        lines.append(f"The run {side} is {origin_in_words(run, runs.values())}.")
     lines += ["", "By the plus tests:", *on_plus.lines(with_cost=False)] if on_plus else []
     print(json.dumps(fields, indent=2) if as_json else printable("\n".join(lines)))
 

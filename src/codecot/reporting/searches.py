@@ -22,7 +22,9 @@ from codecot.studies.summary import evidence_text, short_model_name
 from codecot.wording import counted
 
 VERSION = 3
-SEARCH_MANIFEST, BEST, FRONT = "search.json", "best.cog", "front"
+SEARCH_MANIFEST = "search.json"
+BEST = "best.cog"
+FRONT = "front"
 
 # The rivals that the winner meets on the test tasks, the hardest first. A role is also the name of its run's folder.
 RIVALS = {

@@ -50,7 +50,8 @@ def standings(runs: Sequence[Run], *, best_first: bool = False) -> Table:
     baselines, unit = {run: baseline_of(run, answered) for run in answered}, _unit(answered)
     by_model = grouped((run.settings.model_name(), run) for run in runs).values()
     items = [run for own in by_model for run in sorted(own, key=lambda run: baselines.get(run) is not run)]
-    items.sort(key=lambda run: -run.pass_at_1 * best_first)
+    if best_first:
+        items.sort(key=lambda run: -run.pass_at_1)
 
     def row(run: Run) -> Row:
         scores, mean = run.scores, run.scores.pass_at()

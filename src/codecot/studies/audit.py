@@ -48,7 +48,10 @@ class TaskAudit:
 
 
 class Audit:
-    """The code that is judged is each sample's draft as it went into repair, against the generated tests alone."""
+    """The code that is judged is each sample's draft as it went into repair, against the generated tests alone.
+
+    `figures` is the audit as JSON gives it, and `by_task` what each task brought to that.
+    """
 
     def __init__(self, run: Run, dataset: Dataset, executor: Executor | None = None) -> None:
         if dataset.sha256 != run.settings.dataset_sha256:
@@ -112,9 +115,12 @@ def _audit_task(problem: Problem, results: Sequence[TaskResult], *, inline: bool
         draft = solution.attempts[next(parents, solution.chosen)]
         is_answer, passed_tests = draft.completion == solution.answer.completion, tests.keys() <= set(draft.passed)
         is_right = result.passed if is_answer else grade(problem, draft.completion).passed
-        audit.counts["right_code_failed" if is_right else "wrong_code_passed"].append(passed_tests != is_right)
-        if not passed_tests:
-            audit.counts["right_code_broken" if is_right else "wrong_code_fixed"].append(result.passed != is_right)
+        if is_right:
+            audit.counts["right_code_failed"].append(not passed_tests)
+            audit.counts["right_code_broken"] += [] if passed_tests else [not result.passed]
+        else:
+            audit.counts["wrong_code_passed"].append(passed_tests)
+            audit.counts["wrong_code_fixed"] += [] if passed_tests else [result.passed]
     return audit
 
 

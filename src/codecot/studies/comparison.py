@@ -43,7 +43,10 @@ class Comparison(PairedTest):
     def cost_change(self) -> Cost | None:
         """After less before. None where a side's cost is unknown."""
         before, after = _cost(self.before), _cost(self.after)
-        return before and after and after + Cost(**{name: value and -value for name, value in before})
+        if before is None or after is None:
+            return None
+        negated: dict[str, Any] = {name: None if value is None else -value for name, value in before}
+        return after + Cost(**negated)
 
     def cost_text(self) -> str:
         """For example `+2,948 tokens, +$0.0181`. Empty where a side's cost is unknown."""
@@ -105,6 +108,12 @@ class Answer:
     """What some named runs on the same tasks come to: which did best, by how much, and at what cost.
 
     At least one of them must have a result. Those that differ only in their seed count as one.
+
+    Attributes:
+        rivals: The other runs that the best was picked from.
+        comparison: From the baseline to the best run. None where they are one run, or share no answered task.
+        tied: The rivals that the best run does not beat beyond noise, the cheapest first.
+        best_without_examples: Only where the best run ran the docstrings' examples.
     """
 
     def __init__(self, runs: Sequence[Run]) -> None:
@@ -116,7 +125,7 @@ class Answer:
         self.comparison = None if best is self.baseline else compare(self.baseline.scores, best.scores)
         changes = {rival: compare(rival.scores, best.scores) for rival in self.rivals}
         tied = [rival for rival, change in changes.items() if change is None or change.verdict != "real gain"]
-        self.tied = sorted(tied, key=lambda rival: rival.unit_cost.rank)  # those not beaten beyond noise
+        self.tied = sorted(tied, key=lambda rival: rival.unit_cost.rank)
         self.is_clear = bool(self.rivals) and not tied
         others = [rival for rival in self.rivals if best.used_examples and not rival.used_examples]
         self.best_without_examples = min(others, key=_rank, default=None)

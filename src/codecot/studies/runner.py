@@ -87,9 +87,11 @@ class Runner:
         return ProgramSpec(settings.recipe, self.workflow, settings.prompts).build(view.named(settings.model.name))
 
     def grade(self, problem: Problem, completion: str) -> Grade:
-        if self.grader or not self.executor:
-            return (self.grader or grade)(problem, completion)
-        return self.executor.submit(grade, problem, completion).result()
+        if self.grader:
+            return self.grader(problem, completion)
+        if self.executor:
+            return self.executor.submit(grade, problem, completion).result()
+        return grade(problem, completion)
 
     def run(
         self, settings: RunSettings, *, earlier: Sequence[TaskResult] = (), on_result: OnResult = lambda result: None

@@ -177,7 +177,8 @@ class PairedTest:
 
     @property
     def p_figure(self) -> str:
-        return self.p_text.strip("p= ").replace(" ", "")
+        """For a table: `0.004`, or `<0.001`."""
+        return "<0.001" if self.p < 0.001 else f"{self.p:.3f}"
 
     def _lower_bound(self, changes: Counter[float]) -> float:
         """Bisects. The first mean that it tries is zero, which is the test itself."""

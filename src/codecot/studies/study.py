@@ -175,9 +175,11 @@ class StudyPlan(Record):
 
     def runs_of(self, experiment: Experiment) -> Iterator[tuple[str, RunSettings]]:
         """Yields the label and settings of each cell on each model. A ladder names its own models, and comes once."""
-        plain = [(cell, [model]) for model in self.models for cell in experiment.cells if not cell.recipe.ladder]
-        ladders = [cell for cell in experiment.cells if cell.recipe.ladder]
-        for cell, models in plain + [(c, [self.ladder_models[rung.model] for rung in c.recipe.rungs]) for c in ladders]:
+        cells = [(cell, [model]) for model in self.models for cell in experiment.cells if not cell.recipe.ladder]
+        for cell in experiment.cells:
+            if cell.recipe.ladder:
+                cells.append((cell, [self.ladder_models[rung.model] for rung in cell.recipe.rungs]))
+        for cell, models in cells:
             settings = RunSettings(
                 **{name: value for name, value in self if name in SHARED_SETTINGS},
                 **{name: value for name, value in cell if name != "label"},

@@ -41,10 +41,10 @@ def named(runs: Sequence[Run]) -> list[Run]:
             f"seed {settings.seed}" if settings.seed else "",
         ]
 
-    varying = [own for own in zip(*(details(run.settings) for run in runs), strict=True) if len({*own} - {None}) > 1]
-    names = [
-        ", ".join(filter(None, parts)) for parts in zip([run.settings.name for run in runs], *varying, strict=True)
-    ]
+    columns = zip(*(details(run.settings) for run in runs), strict=True)
+    varying = [column for column in columns if len(set(column) - {None}) > 1]
+    own_names = [run.settings.name for run in runs]
+    names = [", ".join(filter(None, parts)) for parts in zip(own_names, *varying, strict=True)]
     for marks in (["".join(run.labels[:1]) for run in runs], range(1, len(runs) + 1)):
         counts = Counter(names)
         names = [f"{own} ({mark})" if counts[own] > 1 and mark else own for own, mark in zip(names, marks, strict=True)]
@@ -97,6 +97,15 @@ def origin(run: Run) -> dict[str, Any]:
         "model_versions": model_versions([run]),
         "model_revisions": {name: revision for name, revision in revisions.items() if revision},
     }
+
+
+def origin_in_words(run: Run, among: Iterable[Run]) -> str:
+    """For example `retry with gpt-4o (answered as gpt-4o-2024-08-06), 2025-03-01`."""
+    facts, model = origin(run), run.settings.model_name(model_names(among))
+    versions = [f"answered as {' and '.join(own)}" for own in facts["model_versions"].values()]
+    versions += [f"revision {revision}" for revision in facts["model_revisions"].values()]
+    date = f", {run.date[:10]}" if run.date else ""
+    return f"{run.name} with {model} ({', '.join(versions) or 'no version is known'}){date}"
 
 
 def summary(run: Run) -> dict[str, Any]:

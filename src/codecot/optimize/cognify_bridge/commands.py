@@ -130,11 +130,16 @@ def _search(config: Config, settings: SearchSettings, files: str) -> None:
     if config.is_timed:
         print("\nFew tasks show only a large gain. Run the same command again for ten more minutes of tasks.")
     if config.uses_recording:
-        print("\nThe seconds above are those of the recording, and not of this machine.")
-        print(f"The model now solves an easy task that is in no recording:\n\n{_NEW_TASK}", flush=True)
-        live = ProgramSpec(result.best, settings.workflow).build(shared_model())(prompt=_NEW_TASK)
-        print(printable(f"{live.solution.answer.code.strip()}\n\nVerdict: {live.verdict}. {live.reason}"))
-        print("Replies: {:,} stored, and {:,} fresh from the model.".format(*shared_model().replies_used()))
+        _solve_live(ProgramSpec(result.best, settings.workflow))
+
+
+def _solve_live(winner: ProgramSpec) -> None:
+    """Shows that the model really runs here, after a search that took every reply from the recording."""
+    print("\nThe seconds above are those of the recording, and not of this machine.")
+    print(f"The model now solves an easy task that is in no recording:\n\n{_NEW_TASK}", flush=True)
+    live = winner.build(shared_model())(prompt=_NEW_TASK)
+    print(printable(f"{live.solution.answer.code.strip()}\n\nVerdict: {live.verdict}. {live.reason}"))
+    print("Replies: {:,} stored, and {:,} fresh from the model.".format(*shared_model().replies_used()))
 
 
 def evaluate(config_id: str, control_param: Config, n_parallel: int, eval_path: str, **arguments: Any) -> Any:

@@ -65,7 +65,20 @@ class Contents:
         # Whether the hidden tests pass a version, by the data set's hash, the task and the completion.
         self.verdicts: dict[tuple[str, str, str], bool] = {}
 
-        # What cannot be read is named, and does not hold up the rest.
+        self._read_all()
+        if not self.runs and not self.searches:
+            advice = f"There is no answered run in {folder}. Give a folder that run, ablate or optimize wrote."
+            raise InputError("\n".join([*self.warnings, advice]))
+        for run in self.runs.values():
+            if run.missing:
+                self.warnings.append(f"{run.name} is incomplete: {run.missing:,} not answered, and not scored.")
+
+        self._judge_all(dataset, python)
+        for notice in [*self.warnings, *self.audit_warnings]:
+            log.warning("%s", notice)
+
+    def _read_all(self) -> None:
+        """What cannot be read is named, and does not hold up the rest."""
         for manifest in (SEARCH_MANIFEST, STUDY_MANIFEST, RUN_MANIFEST):
             for path in sorted(self.folder.rglob(manifest), key=_as_people_count):
                 try:
@@ -75,28 +88,6 @@ class Contents:
                         raise
                     self.warnings.append(f"Left out: {error}")
         self.runs = {run.folder: run for run in named([run for run in self.runs.values() if run.results])}
-        if not self.runs and not self.searches:
-            advice = f"There is no answered run in {folder}. Give a folder that run, ablate or optimize wrote."
-            raise InputError("\n".join([*self.warnings, advice]))
-        for run in self.runs.values():
-            if run.missing:
-                self.warnings.append(f"{run.name} is incomplete: {run.missing:,} not answered, and not scored.")
-
-        by_dataset = grouped((run.settings.dataset_sha256, run) for run in self.runs.values())
-        for sha256, runs in by_dataset.items():
-            results = [result for run in runs for result in run.results]
-            self.verdicts |= {(sha256, each.task_id, each.solution.answer.completion): each.passed for each in results}
-            name = runs[0].settings.dataset
-            options = runs[0].settings.dataset_options | ({"python": python} if python else {})
-            given = load_dataset(dataset, **options) if dataset else None
-            try:
-                is_meant = given is not None and (given.sha256 == sha256 or len(by_dataset) == 1)
-                self._judge(runs, given if given and is_meant else load_dataset(name, **options))
-            except CodeCoTError as error:
-                fix = "" if "--dataset" in str(error) else " Name the data set with --dataset."
-                self.audit_warnings.append(f"The audit on {name} is left out. {error}{fix}")
-        for notice in [*self.warnings, *self.audit_warnings]:
-            log.warning("%s", notice)
 
     def _read(self, place: Path, manifest: str) -> None:
         where = "" if place == self.folder else place.relative_to(self.folder).as_posix()
@@ -112,6 +103,22 @@ class Contents:
         elif not (place / "search" / manifest).exists():  # or it has gone on under a later version
             self.searches[place] = _read_old_cognify(place)
             self.warnings.append(f"For the search in {place.name}, {_ONLY_TRAIN}")
+
+    def _judge_all(self, dataset: str | None, python: str | None) -> None:
+        """Judge the runs of each data set that can be loaded, and say of any other why it cannot."""
+        by_dataset = grouped((run.settings.dataset_sha256, run) for run in self.runs.values())
+        for sha256, runs in by_dataset.items():
+            results = [result for run in runs for result in run.results]
+            self.verdicts |= {(sha256, each.task_id, each.solution.answer.completion): each.passed for each in results}
+            name = runs[0].settings.dataset
+            options = runs[0].settings.dataset_options | ({"python": python} if python else {})
+            given = load_dataset(dataset, **options) if dataset else None
+            try:
+                is_meant = given is not None and (given.sha256 == sha256 or len(by_dataset) == 1)
+                self._judge(runs, given if given and is_meant else load_dataset(name, **options))
+            except CodeCoTError as error:
+                fix = "" if "--dataset" in str(error) else " Name the data set with --dataset."
+                self.audit_warnings.append(f"The audit on {name} is left out. {error}{fix}")
 
     def _judge(self, runs: list[Run], dataset: Dataset) -> None:
         """Audit the runs, and grade their first drafts, which shows the tasks that the rest of a recipe changed."""
