@@ -127,6 +127,16 @@ def test_a_winner_that_runs_the_examples_is_labelled(optimize, scripted):
 
 
 @pytest.mark.slow
+def test_a_first_trial_without_a_score_names_what_stopped_it(optimize, scripted):
+    flags = *scripted(lambda asked: Refusal(400, "not today")).flags, *ONE_DRAFT, "--steps", 1, "--limit", 3
+    assert "not today" in optimize(*flags, code=1).err
+    assert "more requests than --allowance gives" in optimize(*flags, "--allowance", 1, code=1).err
+
+
+def test_progress_names_each_recipe_in_words(optimize, scripted):
+    assert "Trial 0: one draft: 1/3\n" in optimize(*scripted().flags, *TINY, "--trials", 1).err
+
+
 def test_the_allowance_holds_when_nothing_ever_passes(optimize, scripted, tasks):
     model = scripted(answering(lambda *_: False))
     found = optimize(*model.flags, "--limit", 2, "--allowance", 12, "--trials", 18, "--json")

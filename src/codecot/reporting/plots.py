@@ -34,8 +34,8 @@ _BEST, _OTHER = _COLOURS[-1], "#8c8c8c"
 _LOG_RANGE = 50  # costs that differ by more than this factor get a logarithmic axis
 _MOST_NAMES = 24
 # How far a name keeps from its dot, in shares of the plot's size, and how many spots are tried.
-_SPOTS: dict[str, Any] = {"min_distance": 0.04, "max_distance": 0.45, "nbr_candidates": 600}
-_DOT, _CLEARANCE = 3, 10  # in pixels: a dot's radius, and how far any name keeps from it
+_SPOTS: dict[str, Any] = {"min_distance": 0.03, "max_distance": 0.45, "nbr_candidates": 600}
+_DOT, _CLEARANCE = 3, 8  # in pixels: a dot's radius, and how far any name keeps from it
 
 _Place = tuple[float, float]
 
@@ -141,6 +141,7 @@ def _place_names(
             linewidth=0.6,
             draw_all=False,
             avoid_label_lines_overlap=True,
+            avoid_crossing_label_lines=True,
             in_layout=False,
             **_SPOTS,
         )
