@@ -162,4 +162,4 @@ def test_stored_programs_of_each_version_run(run, server, name, instructions):
 def test_a_version_2_run_folder_opens_without_its_workflow(cli, tmp_path):
     """It was written with the example workflow, against the scripted model."""
     stored = read_run(Path(shutil.copytree(FIXTURES / "run-v2", tmp_path / "kept")))
-    assert (stored.settings.recipe.plan, stored.settings.seed, stored.passed) == ("long", 3, 1)
+    assert (stored.settings.recipe.plan, stored.settings.seed, stored.scores.passed) == ("long", 3, 1)

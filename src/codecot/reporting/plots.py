@@ -124,14 +124,14 @@ def _place_names(
     drawn = [line for line in axes.lines if line.get_linestyle() != "None"]
     lines = [(line.get_transform() - axes.transData).transform(line.get_path().vertices).T for line in drawn]
     with _any_script(), contextlib.redirect_stdout(None):  # it prints if it finds no spot at all
-        *_, texts, leaders = textalloc.allocate(
+        placed: Any = textalloc.allocate(
             axes,
             x,
             y,
             names,
             x_scatter=x_dots,
             y_scatter=y_dots,
-            scatter_sizes=[_CLEARANCE] * len(dots),
+            scatter_sizes=list(numpy.full(len(dots), _CLEARANCE)),
             x_lines=[line[0] for line in lines],
             y_lines=[line[1] for line in lines],
             textsize=9,
@@ -145,6 +145,7 @@ def _place_names(
             in_layout=False,
             **_SPOTS,
         )
+    *_, texts, leaders = placed
     if texts[0] is None:
         axes.text(x[0], y[0], names[0], size=9, ha="center", va="bottom", backgroundcolor="white", in_layout=False)
     # A name whose line runs through another named dot would seem to be that dot's.
