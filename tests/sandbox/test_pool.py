@@ -152,6 +152,13 @@ def test_another_interpreter_brings_its_own_packages(tmp_path):
         assert "No module named 'typer'" in sandbox.run_script("import typer").message
 
 
+@linux_only
+def test_an_interpreter_may_make_its_home_folder_as_it_starts(tmp_path):
+    python = make_venv(tmp_path / "venv", cache_pth="import os; os.makedirs(os.path.expanduser('~/c'), exist_ok=True)")
+    with Sandbox(python=python) as sandbox:
+        assert sandbox.run_script("print(1)").output == "1\n"
+
+
 @pytest.mark.slow
 @linux_only
 def test_works_without_fork_or_timers_as_on_windows(tmp_path):

@@ -46,7 +46,7 @@ def main() -> None:
         server, job = Server(settings, []), _JOBS[request["kind"]](request)
         server.confinement.prepare(job)
         server.be_the_run(job, program, first_case)
-    os.mkdir(_WORK)
+    os.makedirs(_WORK, exist_ok=True)  # it is the home folder, in which the interpreter may have made a cache
     requests, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
     open_as(0, os.devnull, os.O_RDWR)
     os.dup2(0, 1)
