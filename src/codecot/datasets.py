@@ -67,18 +67,13 @@ def load_dataset(
     if python:
         problems = [replace(problem, task=replace(problem.task, python=python)) for problem in problems]
     too_early = _published_before(first_day, problems, name) if first_day else frozenset()
-    kept, splits, digest = [], [], hashlib.sha256()
     # All tasks get their splits, so that none moves from one to another with the date.
-    for problem, split in zip(problems, assign_splits(problems, labels, ratio), strict=True):
-        task, test = problem.task, problem.hashed_test or problem.test
-        if task.task_id not in too_early:
-            kept.append(problem)
-            splits.append(split)
-            for part in (task.task_id, task.prompt, task.entry_point, test, problem.canonical or "", split):
-                digest.update(part.encode(errors="surrogatepass") + b"\0")
+    with_splits = zip(problems, assign_splits(problems, labels, ratio), strict=True)
+    kept = [(problem, split) for problem, split in with_splits if problem.task.task_id not in too_early]
+    kept_problems, splits = zip(*kept, strict=True)
     given = {"since": since, "python": python, "split_ratio": split_ratio}
     options = {option: value for option, value in given.items() if value}
-    return Dataset(name, tuple(kept), digest.hexdigest(), tuple(splits), options, too_early, is_public)
+    return Dataset(name, kept_problems, _hash(kept), splits, options, too_early, is_public)
 
 
 def dataset_from_environment() -> Dataset:
@@ -158,6 +153,16 @@ def _published_before(day: datetime.date, problems: list[Problem], name: str) ->
     return frozenset(task_id for task_id, date in dates.items() if date < day)
 
 
+def _hash(problems_with_splits: list[tuple[Problem, str]]) -> str:
+    """Runs and searches store it, and continue only on a data set that has the same."""
+    digest = hashlib.sha256()
+    for problem, split in problems_with_splits:
+        task, test = problem.task, problem.hashed_test or problem.test
+        for part in (task.task_id, task.prompt, task.entry_point, test, problem.canonical or "", split):
+            digest.update(part.encode(errors="surrogatepass") + b"\0")
+    return digest.hexdigest()
+
+
 def _hub_rows(spec: str, only_split: str | None = None) -> Rows:
     """The rows of `ID` or `ID:CONFIG`. An ID may be a local folder."""
     hub_id, colon, config = spec.rpartition(":")
@@ -195,7 +200,8 @@ def _answers(endpoint: str) -> bool:
     from huggingface_hub import get_session
 
     with contextlib.suppress(Exception):  # which kinds depends on the HTTP library of the hub client's version
-        return get_session().head(endpoint, timeout=_CONNECT_SECONDS) is not None
+        get_session().head(endpoint, timeout=_CONNECT_SECONDS)
+        return True
     return False
 
 

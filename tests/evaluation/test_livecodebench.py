@@ -152,6 +152,12 @@ def test_an_answer_within_the_statements_tolerance_fails_with_a_notice(load, cap
     assert not verdict.passed and ("tolerance" in verdict.message) == ("tolerance" in caplog.text) == is_noted
 
 
+def test_an_empty_object_holds_no_cases(load):
+    assert load({**PROGRAM, "public_test_cases": "{}"}).sha256 == load({**PROGRAM, "public_test_cases": "[]"}).sha256
+    assert load({**PROGRAM, "public_test_cases": "{}"}).left_out() == {}
+    assert list(load({**PROGRAM, "private_test_cases": packed("")}).left_out()) == ["abc1_a"]
+
+
 def test_since_keeps_later_problems_in_their_splits(load):
     rows = [{**PROGRAM, "question_id": str(day), "contest_date": f"2024-08-{day:02}"} for day in range(1, 31)]
     whole, recent = load(*rows), load(*rows, since="2024-08-21")

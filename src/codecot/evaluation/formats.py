@@ -287,9 +287,10 @@ def _takes_candidate(test: str, entry_point: str) -> bool:
     if re.search(r"^def check\(candidate\):", test, re.MULTILINE) or not (tree := parse(test)):
         return True
     check = [node.args for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"]
-    for last in check[-1:]:
-        if not ast.unparse(last) or len(last.posonlyargs + last.args) - len(last.defaults) > 1:
-            return False  # it takes nothing, or needs more than the function
+    if check and not ast.unparse(check[-1]):  # it takes nothing
+        return False
+    if check and len(check[-1].posonlyargs + check[-1].args) - len(check[-1].defaults) > 1:
+        return False
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and ast.unparse(node.func) == "check"]
     return not calls or any(ast.unparse(argument) == entry_point for call in calls for argument in call.args)
 

@@ -19,7 +19,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 from codecot.errors import CodeCoTError, InputError
 from codecot.parsing.statements import read_prompt
 from codecot.sandbox import Limits, ScriptRun, TestForm, same_output, shared_sandbox
-from codecot.storage.reading import is_list_of, json_in
 from codecot.task import Task
 
 log = logging.getLogger(__name__)
@@ -117,7 +116,8 @@ def grade_programs(problem: Problem, programs: Sequence[str], timeout: float | N
     if late and timeout is None and (own := _canonical_run(problem)) and _fitting_limits(problem, own) != limits:
         solution = f"{task.prompt}{problem.canonical}"
         late = [program for program in late if program != solution]
-        runs |= _run(problem, late, _fitting_limits(problem, own)) | {solution: own}
+        runs[solution] = own
+        runs |= _run(problem, late, _fitting_limits(problem, own))
     return [Grade(runs[program].status, runs[program].message) for program in programs]
 
 
@@ -210,11 +210,13 @@ def cache_folder(name: str) -> Path:
 
 
 def contest_cases(cell: object, name: str) -> tuple[ContestCase, ...]:
-    """The cases in a field of LiveCodeBench's rows."""
-    rows = json_in(cell)
-    if not (is_list_of(rows, dict) and all(is_list_of([row.get("input"), row.get("output")], str) for row in rows)):
-        raise InputError(f'"{name}" must be a JSON list of objects that each have an "input" and an "output" text.')
-    return tuple(ContestCase(row["input"], row["output"]) for row in rows)
+    """The cases in a field of LiveCodeBench's rows: a list of objects, or its JSON. An empty object holds none."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+        rows: Any = json.loads(cell) if isinstance(cell, str | bytes) else cell
+        cases = tuple(ContestCase(row["input"], row["output"]) for row in rows)
+        if all(isinstance(text, str) for case in cases for text in case):
+            return cases
+    raise InputError(f'"{name}" must be a JSON list of objects that each have an "input" and an "output" text.')
 
 
 def _decode_private(encoded: bytes) -> tuple[ContestCase, ...]:
@@ -270,13 +272,23 @@ def _grade_case(task: Task, program: str, case: ContestCase, number: int, second
     run = shared_sandbox(task.python).run_input(program, case.given, entry_point=task.entry_point, limits=limits)
     if run.status != "passed":
         return Grade(run.status, f"{run.message}\n  on case {number}")
-    is_same = same_output if task.kind == "program" else lambda a, b: a == b or json_in(a) == json_in(b)
+    is_same = same_output if task.kind == "program" else _same_value
     if is_same(run.output, case.expected):
         return Grade("passed")
-    most = _SHOWN_CHARACTERS
-    given, expected, output = (repr(text[:most]) + "..." * (len(text) > most) for text in (*case, run.output))
+    given, expected, output = map(_shortened, (case.given, case.expected, run.output))
     message = f"Wrong answer on case {number}\n  input: {given}\n  expected: {expected}\n  got: {output}"
     return Grade("failed", message + f"\n  {WITHIN_TOLERANCE}" * _is_close(run.output, case.expected, task.prompt))
+
+
+def _same_value(output: str, expected: str) -> bool:
+    try:
+        return output == expected or bool(json.loads(output) == json.loads(expected))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _shortened(text: str) -> str:
+    return repr(text[:_SHOWN_CHARACTERS]) + "..." * (len(text) > _SHOWN_CHARACTERS)
 
 
 def _is_close(output: str, expected: str, statement: str) -> bool:
