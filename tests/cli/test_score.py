@@ -177,6 +177,16 @@ def test_a_task_that_an_empty_answer_passes_is_named(cli, save):
     assert "Weak task: an empty answer passes lax" in cli("score", "--canonical", "--dataset", tasks).out
 
 
+def test_the_plus_object_does_not_count_the_files_rows_again(cli, save):
+    task = {"task_id": "HumanEval/53", "prompt": "def add(x, y):\n", "entry_point": "add", "test": "assert add(1, 1)"}
+    fenced = {"completion": "```python\nreturn 0\n```"}
+    path = save(RIGHT | {"cut_off": True}, {"task_id": 53, "reply": "No."}, RIGHT | fenced, LENGTH | fenced)
+    fields = json.loads(cli("score", path, "--plus-dataset", save(task, name="plus.jsonl"), "--json").out)
+    names = ("samples", "cut_off", "without_code", "fenced")
+    assert [fields[name] for name in names] == [4, 1, 1, 2]
+    assert [fields["plus"][name] for name in names] == [3, 0, 0, 1]
+
+
 def test_base_and_plus_stand_side_by_side(cli, save):
     harder = {"task_id": 53, "prompt": "def add(x, y):\n", "entry_point": "add", "test": "assert add(-1, 0) == -1"}
     plus = save({**harder, "task_id": "HumanEval/53"}, name="plus.jsonl")

@@ -35,8 +35,10 @@ class Samples(contextlib.ExitStack):
         self.dataset = dataset
         self.numbers: dict[str, list[int]] = {}  # by the id of each task that is graded, one for each of its rows
         self.left_out: dict[str, str] = {}  # by task id, why it cannot be graded
-        self.counts = dict.fromkeys(("cut_off", "without_code", "fenced", "too_early"), 0)
-        self.advice: Counter[str] = Counter()  # how rows were understood, where the user may have meant otherwise
+        self.counts: Counter[str] = Counter()  # of the rows that are "cut_off", "without_code" or "too_early"
+        self.fenced: Counter[str] = Counter()  # by task id, the rows whose code is really a chat reply
+        # How rows were understood, where the user may have meant otherwise. Each sentence has {} for their count.
+        self.advice: Counter[str] = Counter()
         self._problems: dict[str, Problem] = {}
         self._number_by_digest: dict[bytes, int] = {}
         self._offsets = [0]
@@ -83,16 +85,22 @@ class Samples(contextlib.ExitStack):
             if cut_off or str(row.get("cut_off")).lower() == "true" or row.get("finish_reason") == "length":
                 self.counts["cut_off"] += 1
                 row["cut_off"] = True
-            source = program.encode(errors="surrogatepass")
-            digest, unused = hashlib.sha256(f"{task_id!a}\0".encode() + source).digest(), len(self._number_by_digest)
-            if (number := self._number_by_digest.setdefault(digest, unused)) == unused:
-                self._offsets.append(self._offsets[-1] + self._programs.write(source))
+            number = self._number_of(task_id, program)
             self._problems[task_id] = problem
             self.numbers.setdefault(task_id, []).append(number)
         else:
             self.counts["too_early"] += 1
         # Parquet also holds dates and bytes.
         self._rows.write(json.dumps([row, task_id, field, number], default=str).encode() + b"\n")
+
+    def _number_of(self, task_id: str, program: str) -> int:
+        """The program's number. One that is new for this task gets the next, and is written to disk."""
+        source = program.encode(errors="surrogatepass")
+        digest = hashlib.sha256(f"{task_id!a}\0".encode() + source).digest()
+        if digest not in self._number_by_digest:
+            self._number_by_digest[digest] = len(self._number_by_digest)
+            self._offsets.append(self._offsets[-1] + self._programs.write(source))
+        return self._number_by_digest[digest]
 
     def _program_of(self, row: Row, field: str, problem: Problem) -> tuple[str, bool]:
         """The whole program, and whether it comes from a reply that evidently stops short."""
@@ -102,7 +110,7 @@ class Samples(contextlib.ExitStack):
         if field != "reply":
             program = text if field == "solution" else task.prompt + text
             if "```" in text and not parse(program):
-                self.counts["fenced"] += 1
+                self.fenced[task.task_id] += 1
                 self.advice[_FENCED % field] += 1
             if row.get("completion") is not None and row.get("solution") is not None:
                 self.advice[_PREFERRED[field]] += 1
@@ -135,7 +143,7 @@ def _sample_rows(path: Path, dataset: Dataset) -> Rows:
     if not (first := next(rows, None)):
         return
     fields, rows = first[1].keys(), itertools.chain([first], rows)
-    if fields == {"lists"}:
+    if fields == {"lists"} and isinstance(first[1]["lists"], list):
         yield from _generations(first[1]["lists"], path, dataset)
     elif fields >= {"doc", "filtered_resps"}:
         yield from _lm_evaluation_harness(rows)

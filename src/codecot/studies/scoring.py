@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, field, replace
@@ -153,15 +154,22 @@ class GradedSamples:
             yield from ((task_id, self.grades[number]) for number in numbers if number in self.grades)
 
     def as_json(self) -> dict[str, Any]:
-        grades = [grade for _, grade in self.by_task()]
+        """What concerns the file is counted once, for its own data set. By other tests, only the graded rows count."""
+        samples, grades = self.samples, [grade for _, grade in self.by_task()]
+        is_own = self.dataset is samples.dataset
+        counts = samples.counts if is_own else Counter()
+        fenced_tasks = samples.fenced if is_own else samples.problems_in(self.dataset)
         return {
             "dataset": self.dataset.name,
             "dataset_tasks": len(self.dataset.problems),
             **self.scores.as_json(),
             **{status: sum(grade.status == status for grade in grades) for status in ("failed", "timeout")},
-            **self.samples.counts,
+            "cut_off": counts["cut_off"],
+            "without_code": counts["without_code"],
             "not_python": sum(grade.message.startswith(_SYNTAX_ERRORS) for grade in grades),
-            "left_out": self.samples.left_out,
+            "fenced": sum(samples.fenced[task_id] for task_id in fenced_tasks),
+            "too_early": counts["too_early"],
+            "left_out": samples.left_out if is_own else {},
             "broken_tasks": self.broken_tasks,
         }
 
