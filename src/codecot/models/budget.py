@@ -90,7 +90,7 @@ class Budget:
     """What one command may spend and has spent. It is kept in the store, where the command's other processes see it."""
 
     def __init__(self, store: ReplyStore, dollars: float | None) -> None:
-        self.store, self.dollars = store, math.inf if dollars is None else dollars
+        self.store, self.dollars = store, math.inf if dollars is None else dollars  # an infinite one only keeps count
         self.job = secrets.token_hex(8)
 
     def spent(self, price: Price | None) -> Cost:

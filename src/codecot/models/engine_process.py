@@ -1,4 +1,4 @@
-"""The engine's process: llama.cpp's server. Reads its settings, and once it is ready prints its address and context.
+"""The engine's process: llama.cpp's server. Reads its settings, and once it is ready prints its address.
 
 It runs as a script and imports nothing of ours, so it starts quickly and a crash in native code is its own.
 """
@@ -25,12 +25,11 @@ def main() -> None:
     # The parent reads one line of standard output; whatever llama.cpp prints belongs in the log.
     with os.fdopen(os.dup(1), "w", encoding="utf-8") as report:
         os.dup2(2, 1)
-        context = _context_tokens(settings["path"])
         try:
-            server = xllamacpp.Server(_parameters(settings, context))
+            server = xllamacpp.Server(_parameters(settings))
         except RuntimeError:
             sys.exit(1)  # llama.cpp has logged the cause, and a traceback would push it out of the log's end
-        print(server.listening_address, context, file=report)
+        print(server.listening_address, file=report)
     threading.Event().wait()
 
 
@@ -44,7 +43,7 @@ def _end_with(parent: int) -> None:
     os._exit(0)
 
 
-def _parameters(settings: dict[str, Any], context: int) -> Any:
+def _parameters(settings: dict[str, Any]) -> Any:
     parameters = xllamacpp.CommonParams()
     parameters.model.path = settings["path"]
     parameters.model_alias = {"local"}  # or replies would carry the path
@@ -71,7 +70,7 @@ def _parameters(settings: dict[str, Any], context: int) -> Any:
     if settings["threads"]:
         parameters.cpuparams.n_threads = parameters.cpuparams_batch.n_threads = settings["threads"]
     parameters.n_parallel = settings["slots"]
-    parameters.n_ctx = context
+    parameters.n_ctx = _context_tokens(settings["path"])
     parameters.no_extra_bufts = False  # lets it repack the weights for the processor
     parameters.kv_unified = True  # one context for all slots, in which the samples of a batch share their prompt
 

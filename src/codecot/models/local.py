@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import filelock
+import httpx
 import huggingface_hub
 import platformdirs
 import psutil
@@ -321,7 +322,8 @@ class Engine:
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             try:
-                self.address, self.context_tokens = self._load(model, errors)
+                self.address = self._load(model, errors)
+                self.context_tokens = self._ask_for_context()
             except BaseException:
                 self.stop()
                 raise
@@ -334,17 +336,27 @@ class Engine:
             self.process.kill()
             self.process.wait()
 
-    def _load(self, model: LocalModel, errors: IO[bytes]) -> tuple[str, int]:
-        """Sends the settings through a pipe, where `ps` cannot see the key. Returns the address and the context."""
+    def _load(self, model: LocalModel, errors: IO[bytes]) -> str:
+        """Sends the settings through a pipe, where `ps` cannot see the key. Returns the server's address."""
         settings = {"path": str(model.path), "api_key": self.key, "parent": self._parent}
         settings |= {"threads": available_cores(), "slots": LARGEST_LOCAL_BATCH}
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(BrokenPipeError), self.process.stdin as pipe:
             pipe.write(json.dumps(settings).encode() + b"\n")
         with self.process.stdout as pipe:
-            if report := pipe.readline().decode().split():
-                return report[0], int(report[1])
+            if address := pipe.readline().decode().strip():
+                return address
         raise _failure(model, self.process.wait(), errors)
+
+    def _ask_for_context(self) -> int:
+        """Only the server knows it for sure, as it lowers the size that it was given to the model's maximum."""
+        headers = {"Authorization": f"Bearer {self.key}"}
+        try:
+            # It is plain HTTP on this machine, which needs neither certificates nor a proxy.
+            answer = httpx.get(f"{self.address}/props", headers=headers, timeout=60, verify=False, trust_env=False)
+            return int(answer.raise_for_status().json()["default_generation_settings"]["n_ctx"])
+        except httpx.HTTPError as error:
+            raise CodeCoTError(f"the local engine does not answer ({error}). Is loopback traffic blocked?") from None
 
 
 _engines: dict[str, Engine] = {}
@@ -394,7 +406,8 @@ def available_cores(system: Path = Path("/sys")) -> int | None:
 def _failure(model: LocalModel, exit_code: int, errors: IO[bytes]) -> CodeCoTError:
     errors.seek(0)
     said = errors.read().decode(errors="replace").strip()
-    ending = said and " The engine's log ends:" + "".join(f"\n  {line[:300]}" for line in said.splitlines()[-8:])
+    last_lines = "".join(f"\n  {line[:300]}" for line in said.splitlines()[-8:])
+    ending = f" The engine's log ends:{last_lines}" if said else ""
     if exit_code in _OUT_OF_MEMORY or "failed to allocate" in said:
         return CodeCoTError(f"{model.name} does not seem to fit in memory. Free some, or use a smaller model.{ending}")
     if exit_code in _ILLEGAL_INSTRUCTION:

@@ -186,13 +186,16 @@ class Server(Provider):
             raise ModelError(f"Cannot reach {self.who} ({cause}). {advice}") from None
         status = answer.status_code
         if (body and status >= 300) or status in _BUSY or (status == 401 and "scope" not in text):
-            wait = _seconds_to_wait(answer.headers.get("retry-after", ""))
-            failure = quirks.refusal(status, redact(text, self.key), self.who, self._key_variable, wait)
-            is_missing = status in (404, 405) and isinstance(failure, ModelSettingError)
-            if is_missing or (status == 400 and self._is_unlisted() and self._served_name in failure.said):
-                raise ModelSettingError(f"{failure} {self._hint()}".strip())
-            raise failure
+            raise self._refusal(status, text, _seconds_to_wait(answer.headers.get("retry-after", "")))
         return text
+
+    def _refusal(self, status: int, text: str, wait: float | None) -> ModelError:
+        """Returns the error for an HTTP status, with a hint where the model's name or the address may be wrong."""
+        failure = quirks.refusal(status, redact(text, self.key), self.who, self._key_variable, wait)
+        is_missing = status in (404, 405) and isinstance(failure, ModelSettingError)
+        if is_missing or (status == 400 and self._is_unlisted() and self._served_name in failure.said):
+            return ModelSettingError(f"{failure} {self._hint()}".strip())
+        return failure
 
     def _hint(self) -> str:
         if self.kind == "azure":

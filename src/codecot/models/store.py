@@ -102,6 +102,7 @@ class ReplyStore:
         return None
 
     def put(self, source: Source, request: Request, reply: Reply) -> None:
+        """Stores a reply, unless another process has stored one to this request first."""
         key, python = request.key(source.identity), platform.python_version()
         self.add([StoredReply(key=key, source=source, python=python, request=request, reply=reply)])
 

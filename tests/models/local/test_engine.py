@@ -17,7 +17,8 @@ from tokenizers import Tokenizer
 import codecot
 from codecot.errors import InputError
 from codecot.exchange import Message
-from codecot.models.local import LocalServer, available_cores, resolve_local, start_engine
+from codecot.models.convert import Checkpoint
+from codecot.models.local import LocalModel, LocalServer, available_cores, resolve_local, start_engine
 from codecot.models.request import Request
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -106,6 +107,14 @@ def test_the_server_is_private_and_knows_its_limits(tiny, checkpoint):
         expected = Tokenizer.from_file(str(checkpoint / "tokenizer.json")).encode(CODE).ids
         assert call(engine, "/tokenize", {"content": CODE})[1]["tokens"] == expected
     wait_until_closed(engine)
+
+
+def test_the_context_is_known_wherever_the_file_states_it(checkpoint, tmp_path):
+    settings = Checkpoint(checkpoint, "tiny")
+    settings.metadata = {"description": "x" * 2_000_000} | settings.metadata
+    settings.convert([checkpoint / "model.safetensors"], tmp_path / "late.gguf")
+    with private_engine(LocalModel("local:late", "late", tmp_path / "late.gguf")) as engine:
+        assert engine.context_tokens == 512
 
 
 def command_lines():
