@@ -21,9 +21,12 @@ def build_app(only: str | None = None) -> typer.Typer:
     """Returns the application. With `only` it has just that command, since Typer is slow to build them all."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for command in [each for each in _COMMANDS if each.__name__ == only] or _COMMANDS:
-        app.command(cls=Command)(command)
-    app.add_typer(store.app, name="store")
+    is_known = only == "store" or any(command.__name__ == only for command in _COMMANDS)
+    for command in _COMMANDS:
+        if command.__name__ == only or not is_known:
+            app.command(cls=Command)(command)
+    if only == "store" or not is_known:
+        app.add_typer(store.app, name="store")
     return app
 
 
