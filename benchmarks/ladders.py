@@ -29,8 +29,8 @@ from codecot.evaluation.grader import grade
 from codecot.pipeline.workflow import ProgramSpec
 from codecot.recipe import STRATEGIES
 from codecot.reporting.plots import Point, front_plot, png
+from codecot.studies.run_folder import read_run
 from codecot.studies.runner import Runner, require_complete
-from codecot.studies.runs import read_run
 from codecot.studies.statistics import PairedTest
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from codecot.parsing.syntax import dedent, parse
 from codecot.sandbox import Limits, Sandbox
 from codecot.usercode.project import UserModule, source_files
-from codecot.usercode.solve import as_stub
 from codecot.usercode.source import Target, after_docstring, targets_in
+from codecot.usercode.stubs import as_stub
 
 
 class Package(NamedTuple):

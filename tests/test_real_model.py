@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from codecot.studies.runs import read_run
+from codecot.studies.run_folder import read_run
 
 
 @pytest.mark.real_model

@@ -110,7 +110,7 @@ def _from_rows(name: str, rows: Rows) -> tuple[list[Problem], list[str], bool]:
     @functools.cache
     def project_reader() -> Callable[[Row], Problem]:
         """For a file from `codecot tasks`. The edit engine takes long to import, and no other data set needs it."""
-        from codecot.usercode.tasks import TaskReader
+        from codecot.usercode.task_file import TaskReader
 
         return TaskReader(Path(name).expanduser()).read
 

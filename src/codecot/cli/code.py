@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from codecot.cli.options import AsJson, ModelOptions, RecipeOptions, option, with_groups
+from codecot.cli.options import AsJson, ModelOptions, option, with_groups
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import InputError
 from codecot.recipe import STRATEGIES, Recipe
 from codecot.storage.files import write_atomically

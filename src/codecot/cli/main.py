@@ -1,32 +1,38 @@
 """The entry point. It lists the commands, and turns our errors into a message and an exit code."""
 
+import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 import codecot
-from codecot.cli import code, samples, search, serve, store, study
 from codecot.cli.options import Command
 from codecot.errors import exit_if_explained, print_notices
 
-# In the order of the help: make tasks, tune, study, use.
-_COMMANDS: list[Callable[..., None]] = [code.tasks, search.optimize, search.init, search.show]
-_COMMANDS += [study.run, study.ablate, study.compare, study.report, samples.score, samples.select]
-_COMMANDS += [serve.serve, code.solve, code.fix, code.rewrite]
+# Each command in the order of the help, with the module of this package that holds it.
+_HOMES = {
+    "tasks": "code",
+    **dict.fromkeys(("optimize", "init", "show"), "search"),
+    **dict.fromkeys(("run", "ablate", "compare", "report"), "study"),
+    **dict.fromkeys(("score", "select"), "samples"),
+    "serve": "serve",
+    **dict.fromkeys(("solve", "fix", "rewrite"), "code"),
+    "store": "store",
+}
 
 
-def build_app(only: str | None = None) -> typer.Typer:
-    """Returns the application. With `only` it has just that command, since Typer is slow to build them all."""
+def build_app(only: str = "") -> typer.Typer:
+    """Returns the application. If `only` names a command, it loads just that one, which keeps start-up short."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    is_known = only == "store" or any(command.__name__ == only for command in _COMMANDS)
-    for command in _COMMANDS:
-        if command.__name__ == only or not is_known:
-            app.command(cls=Command)(command)
-    if only == "store" or not is_known:
-        app.add_typer(store.app, name="store")
+    for name in [only] if only in _HOMES else _HOMES:
+        module = importlib.import_module(f"codecot.cli.{_HOMES[name]}")
+        if name == "store":  # it has sub-commands
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(cls=Command)(getattr(module, name))
     return app
 
 
@@ -47,7 +53,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     print_notices()
-    app = build_app(next(iter(arguments), None))
+    app = build_app(next(iter(arguments), ""))
     try:
         app(arguments, prog_name="codecot")
     except Exception as error:

@@ -20,12 +20,11 @@ from codecot.cli.options import (
     ModelOptions,
     Scheduler,
     Workers,
-    WorkflowPath,
     cluster,
     option,
     with_groups,
-    workflow_at,
 )
+from codecot.cli.recipe_options import WorkflowPath, workflow_at
 from codecot.errors import InputError
 from codecot.recipe import BASIC_KNOBS, Recipe, spell, split_knobs
 from codecot.storage.files import write_atomically

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from codecot.cli.options import ModelOptions, RecipeOptions, with_groups
+from codecot.cli.options import ModelOptions, with_groups
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -50,7 +50,7 @@ def export(
 ) -> None:
     """Write replies to one file for --replay: those about public benchmarks, or those of the runs in --from."""
     from codecot.models.store import ReplyStore, is_export, write_export
-    from codecot.studies.runs import reply_keys
+    from codecot.studies.run_folder import reply_keys
 
     replies = ReplyStore(store)
     if file.is_file() and file.stat().st_size and not is_export(file):

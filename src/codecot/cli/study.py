@@ -16,7 +16,6 @@ from codecot.cli.options import (
     DryRun,
     ModelOptions,
     PlusOptions,
-    RecipeOptions,
     Scheduler,
     Seed,
     TaskOptions,
@@ -25,6 +24,7 @@ from codecot.cli.options import (
     print_estimate,
     with_groups,
 )
+from codecot.cli.recipe_options import RecipeOptions
 from codecot.errors import InputError
 from codecot.recipe import Recipe, spell, split_knobs
 from codecot.storage.files import write_atomically

@@ -1,1 +1,1 @@
-"""The search space, the Optuna search, `.cog` files and the Cognify bridge."""
+"""The search for models and a recipe, its front end for Cognify, and `.cog` files. Start with search.py."""

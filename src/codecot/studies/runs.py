@@ -344,9 +344,3 @@ def pooled(repeats: Sequence[Run], name: str) -> Run:
     settings = first.settings.model_copy(update={"samples": sum(run.settings.samples for run in repeats)})
     results = [result for run in repeats for result in run.results]
     return replace(first, settings=settings, results=results, plus=plus, name=name, seeds=tuple(repeats))
-
-
-def __getattr__(name: str) -> Any:  # FORWARD: `read_run` and `reply_keys` are in run_folder.py
-    if name not in ("read_run", "reply_keys"):  # FORWARD
-        raise AttributeError(name)  # FORWARD
-    return getattr(__import__("codecot.studies.run_folder", fromlist=[name]), name)  # FORWARD

@@ -15,7 +15,6 @@ from codecot.usercode.edits import Refused
 from codecot.usercode.project import and_above, node_of, path_of, read_sources
 from codecot.usercode.source import Part, Target, opened, targets_in, words_of
 from codecot.usercode.task_file import COPIES, InProject, Layout, OpenProject, TaskRow, digest, own_code, relative
-from codecot.usercode.task_file import TaskReader as TaskReader  # FORWARD
 from codecot.usercode.testing.runner import Reach, TestRunner
 from codecot.usercode.testing.suite import UserTest, read_suite
 from codecot.wording import counted
