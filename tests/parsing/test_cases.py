@@ -1,3 +1,5 @@
+import ast
+import gc
 import textwrap
 
 import pytest
@@ -200,3 +202,14 @@ PIECES += ["return", "test(f)", "'''", "```", ">>> f(1)", "2", "@fixture", "awai
 def test_any_jumble_gives_cases_that_compile(lines):
     for case in read_cases("\n".join(indent + text for indent, text in lines), "f"):
         compile(case, "<case>", "exec")
+
+
+def test_reading_keeps_no_tree_of_a_reply():
+    def trees():
+        gc.collect()
+        return sum(isinstance(each, ast.Assign) for each in gc.get_objects())
+
+    before = trees()
+    for number in range(20):
+        assert len(read_cases(f"x = [{number}]\nassert f(x) == 1\nassert f(x) == 2", "f")) == 2
+    assert trees() <= before

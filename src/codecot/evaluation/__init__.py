@@ -1,1 +1,1 @@
-"""Data sets, splits, the hidden-test grader and pass@k."""
+"""Data sets and their splits, files of samples, and the grader of hidden tests."""

@@ -6,11 +6,11 @@ pass or fail by itself. The idioms of pytest and unittest become asserts, since 
 
 import ast
 import contextlib
-import functools
 import itertools
 import keyword
 import re
 import sys
+import weakref
 from collections.abc import Iterator
 
 from codecot.parsing.statements import UNKNOWN
@@ -380,12 +380,18 @@ def _with_needed_set_up(trace: Trace, function: str) -> Trace:
     return kept
 
 
-@functools.lru_cache(maxsize=2 * _MOST_STEPS)  # every later check asks again
-def _facts(statement: ast.stmt) -> tuple[set[str], set[str], bool]:
+_Facts = tuple[set[str], set[str], bool]
+# Every later check asks again. The keys are weak, so that a service keeps nothing of the replies that it has read.
+_known_facts: weakref.WeakKeyDictionary[ast.stmt, _Facts] = weakref.WeakKeyDictionary()
+
+
+def _facts(statement: ast.stmt) -> _Facts:
     """The names that `statement` reads and binds, and whether it prepares a file, which no name need show."""
-    calls = find_all(statement, ast.Call) if isinstance(statement, ast.With | ast.Expr) else []
-    writes = any(last_name(call) in ("write", "writelines", "write_text", "write_bytes") for call in calls)
-    return names_read(statement), names_bound(statement), writes
+    if statement not in _known_facts:
+        calls = find_all(statement, ast.Call) if isinstance(statement, ast.With | ast.Expr) else []
+        writes = any(last_name(call) in ("write", "writelines", "write_text", "write_bytes") for call in calls)
+        _known_facts[statement] = names_read(statement), names_bound(statement), writes
+    return _known_facts[statement]
 
 
 def _changes(statement: ast.stmt, used: set[str], before: Trace, check: ast.stmt, function: str) -> Trace:
