@@ -24,7 +24,7 @@ from codecot.models.model import Model
 from codecot.models.request import split_address, well_formed
 from codecot.modules.adapter import messages_for
 from codecot.modules.stock import Draft, Refine, TestWriter
-from codecot.pipeline.parts import PARTS, changes_from, predictors_of, prompts_of, requirements_of
+from codecot.pipeline.parts import PARTS, PURPOSES, changes_from, predictors_of, prompts_of, requirements_of
 from codecot.pipeline.program import CodeCoT
 from codecot.pipeline.workflow import STOCK, ProgramSpec, Workflow, load_workflow
 from codecot.recipe import BASIC_KNOBS, Prompts, Recipe, Requirements, StoredRecipe
@@ -44,7 +44,7 @@ _PLACEHOLDERS = {
     "code": "<the last version>",
     "feedback": "<the tests that failed, and how>",
 }
-_PURPOSES = {"draft.predict": "draft", "test_writer.predict": "tests", "refine.predict": "refine"}
+_PURPOSES = {f"{part}.predict": purpose for part, purpose in PURPOSES.items()}
 
 
 @dataclass(frozen=True, config=ConfigDict(strict=True))

@@ -27,13 +27,13 @@ from codecot.optimize.trials import Trial
 from codecot.recipe import Value
 from codecot.reporting.searches import BEST, FRONT, SEARCH_MANIFEST, VERSION, SearchManifest, SearchResult
 from codecot.storage.files import differences, locked, read_manifest, require_folder, require_known_version
-from codecot.studies.run_folder import RUN_MANIFEST, read_run, write_used_replies
+from codecot.studies.run_folder import RESULTS, RUN_MANIFEST, SAMPLES, USED_REPLIES, read_run, write_used_replies
 from codecot.studies.runs import RunSettings
 
 PLOT = "front.png"
 
-_STUDY, _TESTS, _USED = "study.sqlite", "test", "replies-used.json"
-_RUN_FILES = (RUN_MANIFEST, "results.jsonl", "samples.jsonl", ".lock")
+_STUDY, _TESTS = "study.sqlite", "test"
+_RUN_FILES = (RUN_MANIFEST, RESULTS, SAMPLES, ".lock")
 _RECORD = "codecot"
 _STATES = {"finished": TrialState.COMPLETE, "unaskable": TrialState.FAIL}
 _DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
@@ -47,10 +47,10 @@ def take_up(folder: Path, settings: SearchSettings) -> tuple[SearchSettings, Sea
     """
     require_folder(folder)
     if not (found := _read_manifest(folder)):
-        for taken in (folder / name for name in (BEST, FRONT, _STUDY, PLOT, _TESTS, _USED, RUN_MANIFEST)):
+        for taken in (folder / name for name in (BEST, FRONT, _STUDY, PLOT, _TESTS, USED_REPLIES, RUN_MANIFEST)):
             if taken.exists():
                 raise InputError(f"{taken} is not from a search of `codecot optimize`. Use another --out.")
-    if not (found and (folder / _USED).exists()):
+    if not (found and (folder / USED_REPLIES).exists()):
         return settings, None  # it never finished a trial, as when a model's name was mistyped, so nothing is lost
     if found.version < VERSION:
         settings = settings.as_begun(found.version, found.settings)
@@ -163,7 +163,7 @@ def clear(folder: Path) -> None:
         return
     with locked(folder):
         runs = _test_runs(folder, "best|standard|strategy|single|any-single")
-        own = [folder / name for name in (_USED, _STUDY, PLOT, *_cog_files(_read_manifest(folder)))]
+        own = [folder / name for name in (USED_REPLIES, _STUDY, PLOT, *_cog_files(_read_manifest(folder)))]
         for path in [*own, *(run / name for run in runs for name in _RUN_FILES)]:
             path.unlink(missing_ok=True)
         for place in (*runs, folder / _TESTS, folder / FRONT):

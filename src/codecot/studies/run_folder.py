@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 RUN_MANIFEST = "run.json"
 RESULTS = "results.jsonl"
-_SAMPLES = "samples.jsonl"
+SAMPLES = "samples.jsonl"
 _PLUS = "plus.json"
 USED_REPLIES = "replies-used.json"  # lists the replies of work that keeps no run folder, such as a search
 _STORED = ("date", "settings", "versions", "grading", "unanswered")  # the fields of a run that its manifest holds
@@ -79,14 +79,14 @@ def write_run(folder: Path, run: Run) -> None:
         samples.append({"task_id": result.task_id, "completion": answer.completion, **cut_off})
     write_atomically(folder / RUN_MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     write_atomically(folder / RESULTS, "".join(json.dumps(result.model_dump()) + "\n" for result in run.results))
-    write_atomically(folder / _SAMPLES, "".join(json.dumps(sample) + "\n" for sample in samples))
+    write_atomically(folder / SAMPLES, "".join(json.dumps(sample) + "\n" for sample in samples))
 
 
 def earlier_run(folder: Path, settings: RunSettings) -> Run:
     """Returns what `folder` already has for `settings`. Refuses a folder that holds anything else of a run's."""
     require_folder(folder)
     if not (folder / RUN_MANIFEST).exists():
-        for name in (RESULTS, _SAMPLES):
+        for name in (RESULTS, SAMPLES):
             if (folder / name).exists():
                 raise InputError(f"{folder / name} is not from a run of codecot and would be lost. Use another --out.")
         return Run(settings)
