@@ -42,7 +42,7 @@ def task_progress(title: str, total: int, model: "Model") -> Iterator[Callable[[
         nonlocal done, passed, last_line, free
         done, passed, now = done + 1, passed + result.passed, time.monotonic()
         # A continued run begins with results that took no time, and they say nothing of those to come.
-        if model.spent.requests == paid_before:
+        if free == done - 1 and model.spent.requests == paid_before:  # reads the store only until a request is paid
             free = done
         timed = done - free if done > free else done
         left = datetime.timedelta(seconds=round((now - started) / timed * (total - done)))
